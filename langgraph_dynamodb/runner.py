@@ -23,12 +23,12 @@ from .aws.transport import Transport, transport_for
 from .checkpoints.arguments import configurable, owner_of
 from .format.codec import Codec
 from .migration.fallback import move_if_due
+from .operation.cache import Cache
+from .operation.context import Context
 from .runtime import loop
 from .runtime.telemetry import measured
 from .settings import Settings
-from .storage.cache import Cache
-from .storage.context import Context
-from .threads.lease import release_abandoned
+from .thread.lease import release_abandoned
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -45,16 +45,16 @@ from .copying import Copyable
 from .errors import InvalidInputError
 from .format import versions
 from .format.langgraph_types import Transcript, TranscriptRef
+from .lifecycle.copy import copy_thread
+from .lifecycle.deletion import delete_thread
+from .lifecycle.prune import checked_keep, prune, put
+from .lifecycle.rollback import delete_for_runs
 from .migration.migrate import MigrationReport, checked_source, migrate_from
 from .runner import Connections, Runner
 from .runtime import loop
 from .settings import S3Offload, Settings
-from .storage.fence import Holder, held_by_caller
-from .threads.copy import copy_thread
-from .threads.deletion import delete_thread
-from .threads.lease import release_lease
-from .threads.prune import checked_keep, prune, put
-from .threads.rollback import delete_for_runs
+from .thread.fence import Holder, held_by_caller
+from .thread.lease import release_lease
 
 
 class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):

@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 from tests.catalog.mutations import CATALOG_MUTATIONS
+from tests.lifecycle.mutations import RETENTION_MUTATIONS
 from tests.runtime.mutations import RUNTIME_MUTATIONS
 from tests.store.mutations import STORE_MUTATIONS
-from tests.threads.mutations import RETENTION_MUTATIONS
 
 ROOT = Path(__file__).parent.parent
 
@@ -32,9 +32,9 @@ MUTATIONS = {
         "checkpoints/test_get.py::test_every_read_of_a_thread_is_strongly_consistent",
     ),
     "a repeated rollback's use of the index": (
-        "threads/rollback.py",
+        "lifecycle/rollback.py",
         ("missing = runs - earlier.keys()", "missing = set(runs)"),
-        "threads/test_prune.py::test_a_recent_run_is_deleted_without_a_scan_however_often_that_is_asked",
+        "lifecycle/test_prune.py::test_a_recent_run_is_deleted_without_a_scan_however_often_that_is_asked",
     ),
     "saving the local emulator's deletions": (
         "local/durable.py",
@@ -80,12 +80,12 @@ MUTATIONS = {
         "checkpoints/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
     ),
     "the read-back of a transaction": (
-        "storage/commit.py",
+        "thread/commit.py",
         ("if stored and _is_as_sent(stored, row):", "if False:"),
         "checkpoints/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_landed_unanswered_succeeds",
     ),
     "keeping uploads in doubt": (
-        "storage/commit.py",
+        "thread/commit.py",
         ("may_be_named = failure.in_doubt", "may_be_named = False"),
         "checkpoints/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_lands_after_it_failed_reads_whole",
     ),
@@ -125,52 +125,52 @@ MUTATIONS = {
         "checkpoints/test_expiry.py::test_a_conversation_inside_one_step_outlives_many_ttls",
     ),
     "the rebase before a prune": (
-        "threads/relink.py",
+        "lifecycle/relink.py",
         ("if _needs_relinking(meta, parent, values):", "if False:"),
-        "threads/test_prune.py::test_what_is_kept_is_unchanged_and_a_paused_run_resumes",
+        "lifecycle/test_prune.py::test_what_is_kept_is_unchanged_and_a_paused_run_resumes",
     ),
     "the fence of a deletion": (
         "checkpoints/writing/put_context.py",
         ("if bound is not None and bound < control.generation:", "if False:"),
-        "threads/test_deletion.py::test_a_run_in_flight_cannot_bring_the_thread_back",
+        "lifecycle/test_deletion.py::test_a_run_in_flight_cannot_bring_the_thread_back",
     ),
     "the fence of a lease": (
-        "storage/commit.py",
+        "thread/commit.py",
         ("[*actions, lease.fence]", "actions"),
-        "threads/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
+        "lifecycle/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
     ),
     "the condition on HEAD": (
-        "storage/heads/changes.py",
+        "thread/heads/changes.py",
         ("Put(row, written_by(old.put))", "Put(row)"),
         "checkpoints/test_conflicts.py::test_with_raise_every_turn_that_returned_is_in_the_thread",
     ),
     "the recorded head": (
-        "storage/heads/reading.py",
+        "thread/heads/reading.py",
         ("    if not found.head_decides:", "    if True:"),
         "checkpoints/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
     ),
     "pruning by the recorded order": (
-        "threads/prune.py",
+        "lifecycle/prune.py",
         ("if len(ids) == count or", "if True or"),
         "checkpoints/test_heads.py::test_a_prune_keeps_the_last_checkpoints_whatever_their_ids",
     ),
     "waiting for a failed removal's other marks": (
-        "threads/removal.py",
+        "lifecycle/removal.py",
         ("await each_to_its_end(mark_one", "await each(mark_one"),
-        "threads/test_prune.py::test_a_prune_that_fails_leaves_no_mark_on_its_way",
+        "lifecycle/test_prune.py::test_a_prune_that_fails_leaves_no_mark_on_its_way",
     ),
     "linking past a deleted run": (
-        "threads/rollback.py",
+        "lifecycle/rollback.py",
         ("if meta and earlier is not None:", "if False:"),
         "checkpoints/test_heads.py::test_a_rollback_finds_its_way_past_a_run_that_was_deleted_before",
     ),
     "HEAD's own expiry": (
-        "storage/heads/changes.py",
+        "thread/heads/changes.py",
         ("expiry.later(head.ttl, meta.ttl) if head.greatest_id else meta.ttl", "meta.ttl"),
         "checkpoints/test_heads.py::test_a_thread_whose_head_expired_reads_as_empty",
     ),
     "the error for a lost head": (
-        "storage/heads/reading.py",
+        "thread/heads/reading.py",
         ('raise damaged(f"the latest {head.address} is missing")', "return None"),
         "checkpoints/test_heads.py::test_a_lost_newest_row_raises",
     ),
@@ -190,19 +190,19 @@ MUTATIONS = {
         "checkpoints/test_parent_walk.py::test_a_delta_channel_is_whole_after_a_prune",
     ),
     "the stamp that shuts out the last release": (
-        "storage/heads/changes.py",
+        "thread/heads/changes.py",
         ("replace(latest, format=2)", "latest"),
         "test_previous_release.py::test_a_run_of_the_last_release_in_flight_hides_no_turn",
     ),
     "rewriting the head first": (
-        "threads/rewrite.py",
+        "lifecycle/rewrite.py",
         ("await self._for_each(self._rewrite_head, names)", "pass"),
-        "threads/test_rewrite.py::test_a_rewrite_killed_at_each_write_loses_nothing",
+        "lifecycle/test_rewrite.py::test_a_rewrite_killed_at_each_write_loses_nothing",
     ),
     "hiding a half-made copy": (
-        "threads/staging.py",
+        "lifecycle/staging.py",
         ("is_staging=True", "is_staging=False"),
-        "threads/test_copy.py::test_a_copy_killed_at_any_request_shows_nothing_and_can_be_run_again",
+        "lifecycle/test_copy.py::test_a_copy_killed_at_any_request_shows_nothing_and_can_be_run_again",
     ),
 }
 MUTATIONS |= CATALOG_MUTATIONS | RETENTION_MUTATIONS | STORE_MUTATIONS | RUNTIME_MUTATIONS

@@ -20,7 +20,7 @@ def test_it_measures_and_tests_in_one_table_which_it_removes_and_touches_no_othe
     put(theirs := world.saver(TABLE), thread(), {"a": 1})
     tests = [
         "tests/store/test_store_graphs.py",
-        "tests/threads/test_rewrite.py::test_the_last_releases_table_and_archive_open",  # in TABLE
+        "tests/lifecycle/test_rewrite.py::test_the_last_releases_table_and_archive_open",  # in TABLE
     ]
     assert live.main(["aws", "--yes", "--turns", "2", "--", *tests]) == 0
     printed = capfd.readouterr().out

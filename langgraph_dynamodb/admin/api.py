@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from ..catalog.summaries import ThreadSummary
-from ..storage.context import Context
+from ..operation.context import Context
 from . import doctor, inspection, leaks, repair, setup, verify
 
 P = ParamSpec("P")

@@ -18,8 +18,8 @@ from ..aws.table import INDEX_KEYS, TABLE_KEYS, Check
 from ..format import expiry
 from ..format.keys import Thread, metas_of
 from ..format.rows import Control, Lease, Meta
+from ..operation.context import Context
 from ..runtime.concurrency import each
-from ..storage.context import Context
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import type_defs as db

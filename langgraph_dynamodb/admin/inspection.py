@@ -22,20 +22,21 @@ from ..catalog.summaries import ThreadSummary
 from ..checkpoints import arguments
 from ..checkpoints.confirmation import current
 from ..checkpoints.get import metadata_of
+from ..content import blobs
 from ..errors import UndecodableError
 from ..format import expiry, langgraph_types, writes
 from ..format.keys import TICKS_PER_SECOND, Thread, checked_id, checked_namespace, owner_digest
 from ..format.rows import Meta, Write
 from ..format.rows.kinds import span_of
+from ..lifecycle.prefixes import check_key_prefix
+from ..lifecycle.prune import all_but_newest
+from ..operation.cache import LruCache
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import batches, each
-from ..storage import blobs, generations, heads
-from ..storage.cache import LruCache
-from ..storage.commit import entries_of
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
-from ..threads.prefixes import check_key_prefix
-from ..threads.prune import all_but_newest
+from ..thread import generations, heads
+from ..thread.commit import entries_of
 
 INTERRUPT, ERROR, SENDS = langgraph_types.INTERRUPT, "__error__", "__pregel_tasks"
 _PAGE = 25

@@ -13,6 +13,7 @@ from typing import Literal
 
 from ..aws.bucket import StoredObject
 from ..aws.expressions import equal, written_by
+from ..content import blobs
 from ..format import expiry
 from ..format.keys import TICKS_PER_SECOND, Thread, ticks_in_id
 from ..format.rows import (
@@ -26,11 +27,11 @@ from ..format.rows import (
     Write,
 )
 from ..format.rows.kinds import kind_of
+from ..lifecycle import prefixes
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
-from ..storage import blobs, generations
-from ..storage.context import Context
-from ..threads import prefixes
+from ..thread import generations
 
 SAFE_AGE_SECONDS = expiry.DAY
 

@@ -25,13 +25,13 @@ from ..errors import ThreadBusyError, brief
 from ..format import expiry
 from ..format.keys import Thread, metas_of
 from ..format.rows import Control, Head, Member, Meta, Payload
+from ..lifecycle import removal
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
-from ..storage import generations, heads, roots
-from ..storage.commit import is_unchanged
-from ..storage.context import Context
-from ..storage.heads import changes
-from ..storage.retry import Stale, retry_on_change
-from ..threads import removal
+from ..thread import generations, heads, roots
+from ..thread.commit import is_unchanged
+from ..thread.heads import changes
 
 
 async def repair_thread(context: Context, thread_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Rewrites many threads, and goes on past those that fail. `threads/rewrite.py` does each one."""
+"""Rewrites many threads, and goes on past those that fail. `lifecycle/rewrite.py` does each one."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ..checkpoints import arguments
 from ..errors import AncestorExpiredError, InvalidInputError, UnserializableError
 from ..format.codec import Codec
 from ..format.keys import Thread
-from ..storage.context import Context
-from ..threads.rewrite import rewrite_thread
+from ..lifecycle.rewrite import rewrite_thread
+from ..operation.context import Context
 from . import inspection
 
 _MISSING = "It has no checkpoints. Check the id and the key_prefix."

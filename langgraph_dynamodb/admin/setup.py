@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..aws import operations, provisioning
 from ..format import expiry
-from ..storage.context import Context
+from ..operation.context import Context
 
 
 async def setup(context: Context) -> None:

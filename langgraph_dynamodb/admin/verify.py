@@ -17,6 +17,8 @@ from typing import NamedTuple
 from ..aws.bucket import StoredObject
 from ..checkpoints import history
 from ..checkpoints.get import metadata_of
+from ..content import blobs, sharing
+from ..content.sharing import Content
 from ..errors import AncestorExpiredError, CorruptDataError, UndecodableError, damaged
 from ..format import expiry, items, payloads, sections
 from ..format.codec import Codec
@@ -38,13 +40,11 @@ from ..format.rows import (
 )
 from ..format.rows.kinds import span_of
 from ..format.rows.shared import shared_key
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
-from ..storage import blobs, sharing
-from ..storage.commit import entries_of
-from ..storage.context import Context
-from ..storage.heads import details
-from ..storage.sharing import Content
+from ..thread.commit import entries_of
+from ..thread.heads import details
 from . import leaks
 from .leaks import Leak
 

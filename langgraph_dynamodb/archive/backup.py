@@ -15,15 +15,15 @@ from dataclasses import replace
 from ..aws import operations
 from ..aws.expressions import equal, starts
 from ..catalog.erasure import threads_of
-from ..checkpoints import arguments
+from ..checkpoints import arguments, index
 from ..errors import CorruptDataError, InvalidInputError, Remedy, UnsupportedFormatError
 from ..format.keys import Thread, owner_digest, ticks
+from ..lifecycle.prefixes import check_key_prefix
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.ids import new_id
-from ..storage import generations, index
-from ..storage.context import Context
-from ..storage.heads import is_in_use
-from ..threads.prefixes import check_key_prefix
+from ..thread import generations
+from ..thread.heads import is_in_use
 from . import erased_owners
 from .backend import Backend
 from .location import Location, backend_at

@@ -13,9 +13,9 @@ from dataclasses import replace
 from ..errors import UnsupportedFormatError
 from ..format.rows import Erasure
 from ..format.rows.owners import erasure_key, erasures_of
+from ..operation.context import Context
 from ..runtime import clock
-from ..storage import roots
-from ..storage.context import Context
+from ..thread import roots
 from .report import ReportBuilder
 from .rules.archive_manifest import MARGIN
 from .rules.thread_manifest import ThreadManifest

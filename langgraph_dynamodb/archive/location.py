@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 
 from ..errors import InvalidInputError
+from ..operation.context import Context
 from ..settings import S3Offload
-from ..storage.context import Context
 from .backend import Backend
 from .disk import DiskBackend
 from .s3 import S3Backend

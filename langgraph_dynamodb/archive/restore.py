@@ -20,10 +20,10 @@ from ..checkpoints import arguments
 from ..errors import CorruptDataError, InvalidInputError, Remedy
 from ..format.keys import Thread
 from ..format.rows import Control
-from ..storage import generations
-from ..storage.context import Context
-from ..storage.heads import is_in_use
-from ..threads.staging import TargetNotEmpty, staged
+from ..lifecycle.staging import TargetNotEmpty, staged
+from ..operation.context import Context
+from ..thread import generations
+from ..thread.heads import is_in_use
 from .backend import Backend
 from .buffer import RecordBuffer, record_buffer
 from .erased_owners import was_erased

@@ -22,13 +22,13 @@ from typing import Literal
 from ..errors import damaged
 from ..format.keys import Thread
 from ..format.rows import Control
+from ..lifecycle.snapshot import Snapshot, snapshot
+from ..operation.cache import Cache
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
-from ..storage import generations
-from ..storage.cache import Cache
-from ..storage.context import Context
-from ..storage.heads import visible_generation
-from ..storage.retry import Stale, retry_on_change
-from ..threads.snapshot import Snapshot, snapshot
+from ..thread import generations
+from ..thread.heads import visible_generation
 from .backend import Backend
 from .buffer import record_buffer
 from .report import ReportBuilder

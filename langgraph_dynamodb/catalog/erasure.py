@@ -24,12 +24,12 @@ from ..format import expiry
 from ..format.keys import Thread, owner_digest
 from ..format.rows import Control, Erasure, Head, Member
 from ..format.rows.owners import members_of
+from ..lifecycle import deletion
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import each
-from ..storage import generations
-from ..storage.context import Context
-from ..storage.retry import Stale, retry_on_change
-from ..threads import deletion
+from ..thread import generations
 
 _AT_ONCE = 4
 

@@ -17,16 +17,15 @@ from typing import Any, NamedTuple
 
 from ..aws.expressions import starts
 from ..aws.table import IndexEntry
-from ..checkpoints import arguments
+from ..checkpoints import arguments, index
 from ..checks import checked_count
 from ..errors import InvalidInputError
 from ..format.keys import IndexKind, Thread, owner_digest, owner_partition
 from ..format.labels import checked_labels
 from ..format.rows import Member
 from ..format.rows.owners import MEMBER_GRACE_SECONDS, members_of, thread_of_member
+from ..operation.context import Context
 from ..runtime import clock
-from ..storage import index
-from ..storage.context import Context
 from .cursors import Position
 from .summaries import Described, ThreadSummary, describe_page
 

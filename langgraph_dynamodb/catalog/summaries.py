@@ -25,12 +25,12 @@ from ..format.labels import Details
 from ..format.langgraph_types import ERROR, INTERRUPT
 from ..format.rows import Head, Labels, Lease, Meta, Write
 from ..format.writes import BREAKPOINT, Pending
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
-from ..storage import roots
-from ..storage.context import Context
-from ..storage.heads import details
-from ..storage.retry import Stale, retry_on_change
+from ..thread import roots
+from ..thread.heads import details
 from .cursors import Position
 
 T = TypeVar("T")

@@ -22,14 +22,14 @@ from ..format import expiry
 from ..format.keys import Address, Thread, ticks
 from ..format.labels import checked_labels, merged
 from ..format.rows import Control
+from ..lifecycle.rewrite import rewrite_thread
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..settings import check_ttl
-from ..storage import generations, heads, roots
-from ..storage.context import Context
-from ..storage.heads import changes, details
-from ..storage.retry import retry_on_change
-from ..storage.sweep import sweep_for_error
-from ..threads.rewrite import rewrite_thread
+from ..thread import generations, heads, roots
+from ..thread.heads import changes, details
+from ..thread.sweep import sweep_for_error
 from .summaries import ThreadSummary, get_thread
 
 OwnerChange = str | int | EllipsisType | None

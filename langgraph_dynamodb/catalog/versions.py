@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..checks import checked_text
 from ..errors import ThreadChangedError, brief
-from ..storage.context import Context
-from ..storage.fence import HeldLease, Holder
-from ..threads import lease
+from ..operation.context import Context
+from ..thread import lease
+from ..thread.fence import HeldLease, Holder
 from .summaries import describe
 
 

@@ -13,7 +13,7 @@ from ..checks import checked_text, several
 from ..errors import InvalidInputError, brief
 from ..format.keys import Address, Thread, checked_id, checked_namespace
 from ..format.rows import Meta
-from ..storage.context import Context
+from ..operation.context import Context
 
 _OWNER_LIMIT = 1024
 

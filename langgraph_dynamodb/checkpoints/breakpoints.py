@@ -19,7 +19,7 @@ from weakref import WeakSet
 from langchain_core.runnables import RunnableConfig
 
 from ..format.keys import Address
-from ..storage.context import Context
+from ..operation.context import Context
 from .writing import put_writes
 
 _MOST_FRAMES = 32

@@ -20,11 +20,11 @@ from ..aws.table import Rows
 from ..format import expiry
 from ..format.keys import Address, Thread
 from ..format.rows import Control, Meta, Write
+from ..operation.context import Context
+from ..operation.retry import Stale
 from ..runtime import clock
 from ..runtime.concurrency import both
-from ..storage import heads, roots
-from ..storage.context import Context
-from ..storage.retry import Stale
+from ..thread import heads, roots
 
 T = TypeVar("T")
 

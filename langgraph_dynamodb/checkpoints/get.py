@@ -9,18 +9,18 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from ..content import blobs, sharing
+from ..content.chains import state_of
+from ..content.sharing import Content
 from ..format import sections, writes
 from ..format.codec import Codec
 from ..format.keys import Thread
 from ..format.payloads import State
 from ..format.rows import Meta, Remote, Write
 from ..format.writes import Pending
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime.concurrency import both
-from ..storage import blobs, sharing
-from ..storage.chains import state_of
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
-from ..storage.sharing import Content
 from .arguments import config_of, parent_config_of
 from .confirmation import current
 

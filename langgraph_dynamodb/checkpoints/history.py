@@ -15,6 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import DeltaChannelHistory
 
 from ..checks import checked_text, several
+from ..content.chains import state_of
 from ..errors import AncestorExpiredError, HoleReason
 from ..format import expiry, sections
 from ..format.codec import Codec
@@ -22,12 +23,11 @@ from ..format.keys import Address
 from ..format.payloads import State
 from ..format.rows import Head, Meta, Write
 from ..format.sections import FOLD, TRANSCRIPT, VALUE, ChannelHistory
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
-from ..storage import generations, heads
-from ..storage.chains import state_of
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
+from ..thread import generations, heads
 from .arguments import locate
 from .confirmation import confirm
 from .get import pending_of

@@ -14,17 +14,17 @@ from langgraph.checkpoint.base import CheckpointTuple
 from ..aws.expressions import starts
 from ..aws.table import decode_as
 from ..checks import checked_count
+from ..content.chains import ChainName, Chains, chain_of
 from ..errors import CorruptDataError, InvalidInputError, Remedy
 from ..format import expiry
 from ..format.keys import Address, Thread, checked_namespace, metas_of
 from ..format.rows import Control, Head, Meta, Remote, Write
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import batches, both, each
-from ..storage import heads, index, roots
-from ..storage.chains import ChainName, Chains, chain_of
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
-from . import arguments
+from ..thread import heads, roots
+from . import arguments, index
 from .confirmation import is_still_stored
 from .get import assemble, metadata_of, read_tuple
 

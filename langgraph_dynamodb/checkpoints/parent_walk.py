@@ -25,8 +25,8 @@ from ..errors import AncestorExpiredError
 from ..format.codec import Codec
 from ..format.keys import Address
 from ..format.sections import ChannelHistory
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from . import history
 from .arguments import ParentId, config_of, configurable, is_deliberate, locate
 from .get import read_tuple

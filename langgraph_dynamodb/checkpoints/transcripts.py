@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 
 from ..aws.expressions import compare, ended_before
 from ..aws.table import Put
+from ..content.chains import state_of
 from ..errors import CorruptDataError, InvalidInputError, brief
 from ..format import expiry, sections, transcripts
 from ..format.codec import Typed
@@ -22,11 +23,10 @@ from ..format.langgraph_types import Transcript, TranscriptRef
 from ..format.rows import Control, Meta, Pointer, TranscriptEnd, transcript_end_key
 from ..format.sections import TRANSCRIPT, Draft
 from ..format.transcripts import Append
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
-from ..storage import roots
-from ..storage.chains import state_of
-from ..storage.context import Context
-from ..storage.retry import Stale, retry_on_change
+from ..thread import roots
 from .arguments import locate
 from .history import hole
 from .writing.put_context import PutContext

@@ -11,7 +11,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..storage.context import Context
+from ..operation.context import Context
 from .migrate import move_thread
 from .source import SourceSaver
 

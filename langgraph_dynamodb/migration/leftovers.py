@@ -21,8 +21,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from ..format.keys import Address, Thread
 from ..format.rows import Control, Meta
-from ..storage import generations
-from ..storage.context import Context
+from ..operation.context import Context
+from ..thread import generations
 from .source import SourceSaver
 
 _MARKED = "migration:"  # the first release wrote "migration", with no mark

@@ -28,12 +28,12 @@ from ..checkpoints import arguments
 from ..errors import InvalidInputError, brief
 from ..format.keys import Thread
 from ..format.rows import Control
+from ..lifecycle.staging import OvertakenError, TargetNotEmpty, staged
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
 from ..runtime.concurrency import apart, each
-from ..storage import generations
-from ..storage.context import Context
-from ..storage.heads import is_in_use
-from ..storage.retry import Stale, retry_on_change
-from ..threads.staging import OvertakenError, TargetNotEmpty, staged
+from ..thread import generations
+from ..thread.heads import is_in_use
 from . import leftovers
 from .source import SourceSaver
 from .transfer import Transfer

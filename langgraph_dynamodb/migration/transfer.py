@@ -13,6 +13,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple, PendingWrite
 
 from ..checkpoints.arguments import owner_in
+from ..content import blobs, lineage
+from ..content.chains import Chains
+from ..content.lineage import Prepared
 from ..errors import StorageError, brief
 from ..format import frames, labels, sections, transcripts, writes
 from ..format.codec import Codec, Typed
@@ -25,16 +28,13 @@ from ..format.sections import TRANSCRIPT, ChannelHistory
 from ..format.sharing.sealer import Sealer
 from ..format.versions import as_text
 from ..format.writes import Entry, Pending
+from ..lifecycle.staging import Staging
+from ..operation.context import Context
+from ..operation.retry import Stale
 from ..runtime import clock
 from ..runtime.concurrency import batches
 from ..runtime.ids import new_id
-from ..storage import blobs, lineage
-from ..storage.chains import Chains
-from ..storage.context import Context
-from ..storage.heads import details
-from ..storage.lineage import Prepared
-from ..storage.retry import Stale
-from ..threads.staging import Staging
+from ..thread.heads import details
 from .source import SourceSaver
 
 

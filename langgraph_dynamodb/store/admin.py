@@ -18,11 +18,11 @@ from ..errors import CorruptDataError, UndecodableError
 from ..format.store import values
 from ..format.store.keys import Place, Subtree
 from ..format.store.rows import VECTOR_PARTITION, ItemRow
+from ..lifecycle.prefixes import check_key_prefix
+from ..operation.context import Context
 from ..runner import Runner
 from ..runtime import clock
 from ..runtime.concurrency import batches
-from ..storage.context import Context
-from ..threads.prefixes import check_key_prefix
 from . import cleanup
 from .read import Stored, by_size, in_key_order, is_live, place_of, with_vectors
 from .search import vector_index

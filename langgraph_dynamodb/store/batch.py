@@ -12,8 +12,8 @@ from langgraph.store.base import Item, SearchItem
 
 from ..errors import CorruptDataError
 from ..format.store.rows import ItemRow
+from ..operation.context import Context
 from ..runtime.concurrency import both, each
-from ..storage.context import Context
 from .changes import Change, change_of
 from .embedding import Embedded
 from .options import Index

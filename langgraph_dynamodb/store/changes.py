@@ -11,7 +11,7 @@ from ..format.codec import Codec
 from ..format.store import values
 from ..format.store.keys import Place
 from ..format.store.rows import ItemRow, VectorRow
-from ..storage.context import Context
+from ..operation.context import Context
 from .embedding import Embedded
 from .options import Index
 from .requests import Write

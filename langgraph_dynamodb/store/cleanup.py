@@ -19,15 +19,15 @@ from typing import Literal
 from ..aws.expressions import compare, equal, lacks
 from ..aws.failures import ConditionError
 from ..aws.table import Check, Delete, Put
+from ..content import blobs
 from ..format.items import Item
 from ..format.keys import Key, Span
 from ..format.store.keys import Subtree
 from ..format.store.rows import Fence
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
-from ..storage import blobs
-from ..storage.context import Context
 from .changes import Change
 from .read import is_live, pages, place_of
 from .write import write

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..aws.table import Rows, decode_as
+from ..content import blobs
 from ..errors import CorruptDataError, damaged
 from ..format.items import Item
 from ..format.keys import Key, Span
@@ -20,11 +21,10 @@ from ..format.rows import Remote
 from ..format.store import values
 from ..format.store.keys import Place, Subtree
 from ..format.store.rows import ItemRow, VectorRow
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import each, together
-from ..storage import blobs
-from ..storage.context import Context
-from ..storage.retry import retry_on_change
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 100, 8 * 1024 * 1024
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from ..aws.expressions import compare, equal
 from ..format.store.rows import ItemRow
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
-from ..storage.context import Context
 from .changes import Change, Vectors
 from .read import whole
 from .write import write

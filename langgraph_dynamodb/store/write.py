@@ -28,17 +28,17 @@ from ..aws.client import Backoff
 from ..aws.expressions import ABSENT, Expression, compare, equal, lacks, overwrite, written_by
 from ..aws.failures import ConditionError
 from ..aws.table import Action, Check, Delete, Put, Rows, Update, decode_as
+from ..content import blobs
 from ..errors import CorruptDataError, StorageError
 from ..format import items
 from ..format.items import Item
 from ..format.rows import Remote
 from ..format.store.keys import fence_key
 from ..format.store.rows import FORMAT, Fence, ItemRow, VectorRow
+from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each, each_to_its_end
 from ..runtime.ids import new_id
-from ..storage import blobs
-from ..storage.context import Context
 from .changes import MOST_VECTOR_ROWS, Change
 from .read import is_live
 

@@ -129,7 +129,7 @@ def test_a_stale_index_delays_a_listing_and_never_falsifies_it(world):
 def test_a_reader_waits_for_the_rest_of_a_stalled_transaction(
     world, saver, wire, monkeypatch, late, warm
 ):
-    monkeypatch.setattr("langgraph_dynamodb.storage.retry._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", (0, 0, 0))
     reader, config = world.saver(), put(saver, thread(), {"file": noise(9000)})
     if warm:
         reader.get_tuple(thread())

@@ -2,7 +2,7 @@
 
 CATALOG_MUTATIONS = {
     "the check of the owner": (
-        "storage/roots.py",
+        "thread/roots.py",
         ("    if not admits(context, root):\n        raise", "    if False:\n        raise"),
         "catalog/test_owners.py::test_another_owner_can_neither_read_nor_write",
     ),
@@ -47,12 +47,12 @@ CATALOG_MUTATIONS = {
         "catalog/test_labels.py::test_updates_at_once_and_beside_a_run_all_land",
     ),
     "renewing the labels with their thread": (
-        "storage/heads/details.py",
+        "thread/heads/details.py",
         ("(new.ttl, new.generation) != (old.ttl, old.generation)", "False"),
         "catalog/test_labels.py::test_they_live_exactly_as_long_as_the_thread",
     ),
     "a thread's own TTL": (
-        "storage/roots.py",
+        "thread/roots.py",
         ("if root.lifetime is not None:", "if False:"),
         "catalog/test_labels.py::TestItsOwnTtl::test_none_keeps_an_idle_thread_and_holds_in_every_process",
     ),

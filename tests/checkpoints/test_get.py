@@ -10,7 +10,7 @@ BIG = noise(20_000)
 
 @pytest.fixture(autouse=True)
 def _quick_rereads(monkeypatch):
-    monkeypatch.setattr("langgraph_dynamodb.storage.retry._PAUSES", (0, 0))
+    monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", (0, 0))
 
 
 def three_steps(saver):

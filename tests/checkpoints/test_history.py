@@ -13,7 +13,7 @@ from tests.support.graphs import chat, dialogue, extend, id_of, put, said, say, 
 
 @pytest.fixture(autouse=True)
 def _quick_rereads(monkeypatch):
-    monkeypatch.setattr("langgraph_dynamodb.storage.retry._PAUSES", (0, 0))
+    monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", (0, 0))
 
 
 def history(saver, config, *channels):

@@ -16,12 +16,12 @@ RUNTIME_MUTATIONS = {
         _PROCESSES + "test_under_gevent_the_application_can_run_its_own_loop",
     ),
     "disowning a parent's leases": (
-        "storage/fence.py",
+        "thread/fence.py",
         ("    open_leases.clear()\n", "    for one in open_leases:\n        one.renewal = None\n"),
         _PROCESSES + "test_a_child_forked_inside_a_lease_leaves_the_block_and_the_parent_keeps_it",
     ),
     "the endpoint of a lease": (
-        "storage/fence.py",
+        "thread/fence.py",
         ("return is_same_endpoint and ", "return "),
         _PROCESSES + "test_a_lease_fences_its_own_table_and_not_one_of_that_name_elsewhere",
     ),
@@ -61,7 +61,7 @@ RUNTIME_MUTATIONS = {
         _LOAD + "test_parallel_subgraphs_do_not_conflict_on_the_row_that_they_all_check",
     ),
     "a renewal's place ahead of the writes": (
-        "threads/lease.py",
+        "thread/lease.py",
         ("async with taken.renewing:", "async with taken.writing:"),
         _LOAD + "test_a_lease_is_renewed_while_its_holders_writes_queue",
     ),

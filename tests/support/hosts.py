@@ -7,7 +7,7 @@ from unittest import mock
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.base import id as ids
 
-from langgraph_dynamodb.storage import cache
+from langgraph_dynamodb.operation import cache
 
 
 @contextmanager

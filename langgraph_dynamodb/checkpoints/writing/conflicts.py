@@ -17,8 +17,8 @@ from dataclasses import dataclass
 
 from ...errors import ThreadChangedError, brief
 from ...format.keys import Address, Thread
+from ...operation.context import Context
 from ...runtime import clock
-from ...storage.context import Context
 from .put_context import Placement, PutContext
 
 logger = logging.getLogger("langgraph_dynamodb")

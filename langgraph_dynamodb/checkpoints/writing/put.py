@@ -6,8 +6,8 @@ transaction, and only while the parent that the payload was made from is still s
 1. Serialize the checkpoint, and find its generation, its parent and HEAD (`put_context`).
 2. Decide whether it becomes the head, or conflicts with another run (`conflicts`).
 3. Make the payload: a patch on the parent, or a rebase if the parent will expire sooner.
-4. Upload any new shared value (`storage/sharing.py`), and any blob that is too large for its row.
-5. Send the transaction (`storage/commit.py`). Each of its conditions closes a race:
+4. Upload any new shared value (`content/sharing.py`), and any blob that is too large for its row.
+5. Send the transaction (`thread/commit.py`). Each of its conditions closes a race:
    - HEAD is as it was read. This fails if another run has moved the head. It also fails if a prune
      has rewritten the head or a deletion has removed HEAD, so a child of the head needs no more.
    - Any other parent is unchanged and unmarked, so no patch outlives what it is a patch on.
@@ -32,6 +32,10 @@ from langgraph.checkpoint.base import (
 
 from ...aws.expressions import ABSENT, equal
 from ...aws.table import Put
+from ...content import blobs, lineage
+from ...content.chains import state_of
+from ...content.lineage import Prepared
+from ...content.sharing import RowUploads
 from ...errors import CorruptDataError, InvalidInputError
 from ...format import expiry, payloads, sections
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
@@ -40,15 +44,12 @@ from ...format.payloads import Sections, State
 from ...format.rows import Head, Meta
 from ...format.sections import Draft
 from ...format.writes import BREAKPOINT
+from ...operation.context import Context
+from ...operation.retry import retry_on_change
 from ...runtime import clock
-from ...storage import blobs, lineage, roots
-from ...storage.chains import state_of
-from ...storage.commit import commit
-from ...storage.context import Context
-from ...storage.heads.changes import in_place_of, outlasting
-from ...storage.lineage import Prepared
-from ...storage.retry import retry_on_change
-from ...storage.sharing import RowUploads
+from ...thread import roots
+from ...thread.commit import commit
+from ...thread.heads.changes import in_place_of, outlasting
 from .. import history, transcripts
 from ..arguments import config_of, is_deliberate, locate
 from . import conflicts, put_context, root_head, runs

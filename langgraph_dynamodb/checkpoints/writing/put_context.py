@@ -11,18 +11,19 @@ from dataclasses import dataclass
 
 from ...aws.expressions import written_by
 from ...aws.table import Check
+from ...content import blobs
 from ...errors import HoleReason, ThreadBusyError, brief
 from ...format import expiry
 from ...format.keys import Address
 from ...format.rows import Control, Head, Meta, Write
+from ...operation.context import Context
+from ...operation.retry import Stale
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...storage import blobs, generations, heads, roots
-from ...storage.commit import is_unchanged
-from ...storage.context import Context
-from ...storage.heads import changes
-from ...storage.retry import Stale
-from ...storage.sweep import sweep_for_error
+from ...thread import generations, heads, roots
+from ...thread.commit import is_unchanged
+from ...thread.heads import changes
+from ...thread.sweep import sweep_for_error
 from . import runs
 
 

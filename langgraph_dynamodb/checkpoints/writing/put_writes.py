@@ -31,13 +31,13 @@ from ...format.keys import Address, checked_id, ticks, ticks_in_id
 from ...format.langgraph_types import ERROR, INTERRUPT
 from ...format.rows import Head, Meta, Write
 from ...format.writes import Entry
+from ...operation.context import Context
+from ...operation.retry import retry_on_change
 from ...runtime import clock
 from ...runtime.ids import new_id
-from ...storage import heads, roots
-from ...storage.commit import commit_write, entries_of
-from ...storage.context import Context
-from ...storage.retry import retry_on_change
-from ...storage.sweep import sweep_for_error
+from ...thread import heads, roots
+from ...thread.commit import commit_write, entries_of
+from ...thread.sweep import sweep_for_error
 from ..arguments import is_deliberate, locate
 from . import conflicts, root_head, runs
 from .renewal import renew

@@ -24,13 +24,13 @@ from functools import partial
 from ...format import expiry
 from ...format.keys import Address
 from ...format.rows import Control, Meta, Write
+from ...operation.context import Context
+from ...operation.retry import retry_on_change
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...storage import heads, roots
-from ...storage.commit import store_write_again
-from ...storage.context import Context
-from ...storage.heads.changes import replace_meta
-from ...storage.retry import retry_on_change
+from ...thread import heads, roots
+from ...thread.commit import store_write_again
+from ...thread.heads.changes import replace_meta
 from ..get import metadata_of
 from . import runs
 from .replacement import store_again

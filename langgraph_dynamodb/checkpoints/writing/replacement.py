@@ -10,14 +10,14 @@ import asyncio
 from dataclasses import replace
 
 from ...aws.table import Put
+from ...content import blobs, lineage
+from ...content.chains import state_of
+from ...content.sharing import RowUploads
 from ...format import expiry, sections
 from ...format.rows import Meta
-from ...storage import blobs, lineage
-from ...storage.chains import state_of
-from ...storage.commit import is_unchanged
-from ...storage.context import Context
-from ...storage.heads.changes import replace_meta
-from ...storage.sharing import RowUploads
+from ...operation.context import Context
+from ...thread.commit import is_unchanged
+from ...thread.heads.changes import replace_meta
 from .. import history
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from ...format.keys import Address, ticks
 from ...format.labels import Details
 from ...format.rows import Head, Meta
+from ...operation.context import Context
+from ...operation.retry import retry_on_change
 from ...runtime import clock
-from ...storage import roots
-from ...storage.context import Context
-from ...storage.heads import changes, details
-from ...storage.retry import retry_on_change
+from ...thread import roots
+from ...thread.heads import changes, details
 
 # A prune costs more than the checkpoints that it removes did, so `keep_last` lets this many gather.
 _LEAST_PUTS_BETWEEN_PRUNES = 100

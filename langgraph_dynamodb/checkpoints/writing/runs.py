@@ -15,7 +15,7 @@ from typing import Any
 
 from ...format.keys import TICKS_PER_SECOND, Address, ticks_in_id
 from ...format.rows import Control, Meta
-from ...storage.context import Context
+from ...operation.context import Context
 
 _LOOKS, _PAUSE_SECONDS = 5, 0.1
 

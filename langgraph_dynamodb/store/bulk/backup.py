@@ -25,9 +25,9 @@ from ...aws.table import decode_as
 from ...errors import CorruptDataError, InvalidInputError, PayloadTooLargeError
 from ...format.store.keys import Place, Subtree
 from ...format.store.rows import ItemRow
+from ...lifecycle.prefixes import check_key_prefix
+from ...operation.context import Context
 from ...runtime import clock
-from ...storage.context import Context
-from ...threads.prefixes import check_key_prefix
 from ..read import Stored, in_key_order, is_live, place_of, rows_at, size_of, with_vectors
 from .archive import MOST_PARTS, Archive, Manifest, Part, Record, line_of
 from .progress import check, report

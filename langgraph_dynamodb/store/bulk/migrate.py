@@ -15,8 +15,8 @@ from ...archive.report import Progress
 from ...errors import InvalidInputError, PayloadTooLargeError, brief
 from ...format.store.keys import Place
 from ...migration.migrate import MigrationReport, check_removal, report_of
+from ...operation.context import Context
 from ...runtime.concurrency import apart
-from ...storage.context import Context
 from ..batch import EPOCH
 from ..changes import Change, change_of
 from ..embedding import Caller, Embedded, embed_for

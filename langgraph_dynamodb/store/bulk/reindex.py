@@ -12,8 +12,8 @@ from dataclasses import replace
 from ...errors import InvalidInputError
 from ...format.store.keys import Subtree
 from ...format.store.rows import ItemRow
+from ...operation.context import Context
 from ...runtime.concurrency import batches
-from ...storage.context import Context
 from ..changes import Change, change_of
 from ..embedding import Caller, embed_for
 from ..options import Index

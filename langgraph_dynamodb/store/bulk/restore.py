@@ -6,7 +6,7 @@ from ...archive.location import Location, backend_at
 from ...archive.report import ArchiveReport, Progress, ReportBuilder
 from ...errors import CorruptDataError, InvalidInputError, PayloadTooLargeError
 from ...format.store.keys import Place, Subtree
-from ...storage.context import Context
+from ...operation.context import Context
 from ..changes import checked
 from ..write import write
 from .archive import MANIFEST, Archive, Part

@@ -9,9 +9,9 @@ import heapq
 
 from ...format.keys import Key, Span
 from ...format.store.keys import Namespace, Place, Subtree
+from ...operation.context import Context
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...storage.context import Context
 from ..read import is_live, place_of
 from ..requests import Listing
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ...format.keys import Span
 from ...format.store.keys import Place
 from ...format.store.rows import ItemRow
+from ...operation.context import Context
 from ...runtime.concurrency import each
-from ...storage.context import Context
 from ..read import Found, in_key_order, live_rows, load, pages
 from ..requests import Search
 

@@ -22,9 +22,9 @@ from ...format.keys import Span
 from ...format.store import values
 from ...format.store.keys import Place
 from ...format.store.rows import VectorRow
+from ...operation.context import Context
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...storage.context import Context
 from ..changes import Vectors
 from ..options import Index
 from ..read import Found, load, pages, rows_at, whole

@@ -23,9 +23,9 @@ from ...errors import InvalidInputError, Remedy, StorageError
 from ...format.keys import Key
 from ...format.store.keys import Place, digest_of
 from ...format.store.rows import EMBEDDING, VECTOR_FILTERS, VECTOR_PARTITION, floats
+from ...operation.context import Context
 from ...runtime.concurrency import each
 from ...settings import check_name
-from ...storage.context import Context
 from ..options import Index
 from ..requests import Search
 

@@ -1,0 +1,39 @@
+"""Copies a thread: `snapshot` reads the source, and `staging` writes it as the target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..errors import InvalidInputError, brief
+from ..format.keys import ticks
+from ..format.rows import Head
+from ..operation.context import Context
+from ..operation.retry import retry_on_change
+from ..runtime import clock
+from .snapshot import snapshot
+from .staging import TargetNotEmpty, staged
+
+
+async def copy_thread(context: Context, source_id: object, target_id: object) -> None:
+    source, target = context.thread(source_id), context.thread(target_id)
+    if source == target:
+        raise InvalidInputError("target_thread_id is the same as source_thread_id.")
+
+    async def attempt(_: bool) -> None:
+        if (found := await snapshot(context, source)) is None:
+            return
+        try:
+            async with staged(context, target, found.digest) as staging:
+                async for row in found.rows():
+                    if isinstance(row, Head) and not row.namespace:
+                        now = ticks(clock.now())
+                        row = replace(row, created=now, active=now if row.owner else None)
+                    await staging.add(row)
+        except TargetNotEmpty as occupied:
+            if occupied.control.origin != found.digest:  # else this very copy has been made before
+                raise InvalidInputError(
+                    f"target_thread_id {brief(target.id)} already has checkpoints or labels. "
+                    "Delete that thread first, or choose another id."
+                ) from None
+
+    await retry_on_change(attempt)

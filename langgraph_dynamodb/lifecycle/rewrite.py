@@ -1,0 +1,208 @@
+"""Stores one thread again under the present format, TTL and serializer, beside a running graph.
+
+Invariant: after each write the thread reads as it did before, and its head depends on no row that
+expires sooner. So a rewrite can be killed at any request, and running it again finishes it.
+
+1. Give each format 1 namespace its HEAD row, and the thread its owner. Seal its labels again.
+   Remove the checkpoints that are hidden already, which would stay under the old key or TTL.
+2. Rewrite the WRITE and TRANSCRIPT rows whose life does not get shorter. A checkpoint needs them,
+   so they gain time before it does.
+3. Rebase each head. A running graph builds on the head, so its next steps need no old row.
+4. Rewrite the other checkpoints, oldest first, each on its rewritten parent. Then relink, which
+   catches the children that a run stored before step 3.
+5. Shorten the lives of the remaining WRITE and TRANSCRIPT rows, and then those of the HEAD rows.
+6. Delete the payloads that no checkpoint reaches any more, and the old shared values, which
+   were marked before step 2 so that no rewritten row uses them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
+
+from ..aws.expressions import equal
+from ..aws.failures import ConditionError
+from ..checkpoints.arguments import owner_in
+from ..checkpoints.get import metadata_of, read_tuple
+from ..checkpoints.writing.replacement import store_again
+from ..errors import ThreadBusyError, brief
+from ..format import expiry, sections, writes
+from ..format.keys import Address, Key, Thread, metas_of
+from ..format.rows import Control, Head, Meta, TranscriptEnd, Write
+from ..operation.cache import Cache
+from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
+from ..runtime import clock
+from ..runtime.concurrency import batches, each
+from ..runtime.ids import new_id
+from ..thread import heads, roots
+from ..thread.commit import commit_write, entries_of
+from ..thread.heads import changes, details
+from . import shared_values
+from .relink import if_kept, relink
+from .removal import Removal
+
+_PAGE = 200
+_CACHE_BYTES = 1024**3  # a limit only: it holds the states of one checkpoint and its parent
+
+
+async def rewrite_thread(context: Context, thread: Thread, *, adopts_owner: bool = True) -> bool:
+    """False if the thread has neither checkpoints nor labels."""
+    control, root = await roots.read(context, thread)
+    context = roots.under_ttl(context, root)
+    if control.claim:
+        raise ThreadBusyError(f"Thread {brief(thread.id)} is being copied, restored or migrated.")
+    # With the saver's cache, a pass over all threads would evict those that graphs are using.
+    return await _Rewrite(replace(context, cache=Cache(_CACHE_BYTES)), control, adopts_owner).run()
+
+
+class _Rewrite:
+    def __init__(self, context: Context, control: Control, adopts_owner: bool) -> None:
+        self._context, self._control, self._thread = context, control, control.thread
+        self._owner_key = context.settings.owner_key if adopts_owner else None
+        seconds, now = context.settings.ttl_seconds, clock.now()
+        self._ttl = expiry.row_ttl(control.thread, seconds, now)
+        self._writes_ttl = expiry.row_ttl(control.thread, seconds, now, ahead=1)
+        self._visible_until = expiry.visible_until(seconds, now)
+        self._rewritten_heads: set[str] = set()  # by their new `put`
+
+    async def run(self) -> bool:
+        context, control = self._context, self._control
+        listed = heads.each_namespace(context, control, first_page=1)
+        names = [found.head.namespace async for found, _ in listed if found.has_checkpoints]
+        await self._for_each(self._upgrade, names)
+        is_labelled = await retry_on_change(self._rewrite_details)
+        if not names:
+            return is_labelled
+        await Removal(context, control).run(self._hidden())
+        values = await shared_values.mark(context, control, every=True)
+        await self._rewrite_side_rows(shorten=False)
+        await self._for_each(self._rewrite_head, names)
+        async for meta in context.table.rows(Meta, metas_of(self._thread), first_page=_PAGE):
+            if if_kept(control, meta) and meta.put not in self._rewritten_heads:
+                await retry_on_change(partial(self._rewrite_other, meta.address))
+        await relink(context, control, (), values)
+        await self._rewrite_side_rows(shorten=True)
+        await self._for_each(self._shorten_head, names)
+        await Removal(context, control).delete_unreached_payloads()
+        await shared_values.delete(context, control, values)
+        return True
+
+    async def _for_each(self, step: Callable[[str], Awaitable[None]], names: list[str]) -> None:
+        """One at a time, and the root last: it must not outlive the subgraphs that it calls."""
+
+        async def attempt(name: str, _: bool) -> None:
+            await step(name)
+
+        for name in names:
+            await retry_on_change(partial(attempt, name))
+
+    async def _upgrade(self, namespace: str) -> None:
+        found = await heads.read(self._context, self._thread, namespace)
+        if found.has_checkpoints and not found.head_decides:
+            await changes.upgrade(self._context, found)
+
+    async def _rewrite_details(self, _: bool) -> bool:
+        """Seals the labels again, and adopts the metadata's owner. True if it wrote."""
+        context = self._context
+        old = (await roots.read(context, self._thread))[1]
+        if not old.is_listed(clock.now()):
+            return False
+        new, changed = old, await details.to_change(context, old)
+        if old.owner is None and old.address and (owner := await self._owner_in_metadata()):
+            changed = replace(changed, owner=owner)
+            new = details.owned_by(await self._as_listed(old), owner)
+        elif not old.labels:
+            return False
+        if not old.greatest_id:
+            new = replace(new, visible_until=self._visible_until, ttl=self._ttl)
+        await changes.store(context, old, new, changed=changed)
+        return True
+
+    async def _owner_in_metadata(self) -> str | None:
+        """The first owner sticks, so the oldest checkpoint that names one decides."""
+        context = self._context
+        if key := self._owner_key:
+            async for meta in context.table.rows(Meta, metas_of(self._thread, ""), first_page=4):
+                if if_kept(self._control, meta) and (
+                    owner := owner_in(await metadata_of(context, meta), key)
+                ):
+                    return owner
+        return None
+
+    async def _as_listed(self, head: Head) -> Head:
+        """With what the thread's last run would have recorded, had it known the owner."""
+        found = await read_tuple(self._context, self._thread, "", head.checkpoint_id)
+        meta = self._context.cache.meta(head.address) if head.address else None
+        if not (found and meta):
+            raise Stale(self._thread)
+        is_finished = sections.is_finished(found.checkpoint) and not found.pending_writes
+        return replace(head, active=meta.created, is_finished=is_finished)
+
+    async def _hidden(self) -> AsyncIterator[Meta]:
+        """A head that has expired is left to go by itself, so that no older one takes its place."""
+        async for found, metas in heads.each_namespace(self._context, self._control):
+            async for meta in metas:
+                if not self._control.admits(meta.generation):
+                    continue
+                if meta.address == found.head.address and not meta.pruned:
+                    continue
+                is_visible = expiry.is_visible(meta, clock.now())
+                if not is_visible or heads.hides(self._control, found.head, meta):
+                    yield meta
+
+    async def _rewrite_head(self, namespace: str) -> None:
+        found = await heads.read(self._context, self._thread, namespace)
+        if old := if_kept(self._control, await heads.latest(self._context, found)):
+            self._rewritten_heads.add((await self._store(old, None)).put)
+
+    async def _rewrite_other(self, address: Address, _: bool) -> None:
+        if old := if_kept(self._control, await self._context.table.get(Meta, address.meta_key)):
+            parent = None
+            if old.parent_address and old.base is None:
+                parent = await self._context.table.get(Meta, old.parent_address.meta_key)
+            await self._store(old, if_kept(self._control, parent))
+
+    async def _store(self, old: Meta, parent: Meta | None) -> Meta:
+        new = replace(old, format=2)
+        if expiry.is_visible(old, clock.now()):
+            new = replace(new, ttl=self._ttl, visible_until=self._visible_until)
+        return await store_again(self._context, old, new, parent)
+
+    async def _rewrite_side_rows(self, *, shorten: bool) -> None:
+        table, thread = self._context.table, self._thread
+        tasks = table.rows(Write, thread.span("WRITE"), first_page=_PAGE)
+        async for page in batches(tasks, _PAGE):
+            due = [row.key for row in page if self._would_shorten(row.ttl) == shorten]
+            await each(lambda key: retry_on_change(partial(self._rewrite_task, key)), due)
+        async for end in table.rows(TranscriptEnd, thread.span("TRANSCRIPT")):
+            if self._would_shorten(end.ttl) == shorten:
+                unchanged = equal("last", end.last) & equal("gen", end.generation)
+                with suppress(ConditionError):  # a run has written it again, under its own settings
+                    await table.put(replace(end, ttl=self._writes_ttl), unchanged)
+
+    def _would_shorten(self, ttl: int | None) -> bool:
+        return expiry.outlives(ttl, self._writes_ttl)
+
+    async def _rewrite_task(self, key: Key, _: bool) -> None:
+        context, ttl = self._context, self._writes_ttl
+        old = await context.table.get(Write, key)
+        if old is None or expiry.is_expired(old, clock.now()):
+            return
+        if self._would_shorten(old.ttl):
+            # A checkpoint that is not stored yet may be on its way, with the longer life.
+            meta = await context.table.get(Meta, old.address.meta_key)
+            ttl = expiry.later(ttl, meta.ttl) if meta else old.ttl
+        entries = await entries_of(context, old)
+        converted = await asyncio.to_thread(writes.converted, context.codec, entries)
+        await commit_write(context, old, replace(old, put=new_id(), ttl=ttl), converted)
+
+    async def _shorten_head(self, namespace: str) -> None:
+        found = await heads.read(self._context, self._thread, namespace)
+        if found.head_decides and expiry.outlives(found.head.ttl, self._ttl):
+            metas = heads.by_descending_id(self._context, metas_of(self._thread, namespace))
+            ttl = reduce(expiry.later, {meta.ttl async for meta in metas}, self._ttl)
+            await changes.store(self._context, found.head, replace(found.head, ttl=ttl))

@@ -1,0 +1,1 @@
+"""What every operation works with: its context, the cache, and the loop that repeats it."""

@@ -1,0 +1,159 @@
+"""How a HEAD row is written.
+
+Invariant: HEAD names a META row by its id and its `put`, and whatever rewrites that row changes
+HEAD in the same transaction. A removal moves HEAD off a marked checkpoint before it deletes
+anything, and a deletion removes HEAD first. So an unchanged HEAD proves that the head is still
+stored as it was, and the usual put needs no separate check of its parent.
+
+Every write of HEAD is conditional on the row being the one that the writer read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...aws.expressions import compare, equal, lacks, written_by
+from ...aws.failures import ConditionError
+from ...aws.table import Action, Check, Put
+from ...content.sharing import RowUploads
+from ...format import expiry
+from ...format.keys import Thread, metas_of
+from ...format.labels import Details
+from ...format.rows import Head, Meta
+from ...operation.context import Context
+from ...operation.retry import Stale
+from ...runtime import clock
+from ...runtime.ids import new_id
+from .. import generations
+from ..commit import commit, is_unchanged
+from . import details, reading
+from .reading import Namespace
+
+
+async def in_place_of(
+    context: Context, old: Head, new: Head, changed: Details | None = None
+) -> tuple[Head, list[Action]]:
+    """The row to store, and the actions that store it if `old` is still there."""
+    row, actions = await details.following(context, old, replace(new, put=new_id()), changed)
+    return row, [Put(row, written_by(old.put)), *actions]
+
+
+def outlasting(head: Head, meta: Meta) -> Head:
+    """HEAD as it must be once this META row is stored, whether that becomes the head or not."""
+    ttl = expiry.later(head.ttl, meta.ttl) if head.greatest_id else meta.ttl
+    return replace(head, ttl=ttl, greatest_id=max(head.greatest_id, meta.address.id))
+
+
+async def store(
+    context: Context, old: Head, new: Head, *more: Action, changed: Details | None = None
+) -> Head:
+    row, actions = await in_place_of(context, old, new, changed)
+    await commit(context, None, row, [*actions, *more])
+    return context.cache.note_head(row)
+
+
+async def ready_for_put(context: Context, found: Namespace) -> Head:
+    """The HEAD row that a put should go by. If that has to be written first, raises `Stale`."""
+    head = found.head
+    if found.head_decides:
+        return head
+    if found.has_checkpoints:
+        await upgrade(context, found)
+        raise Stale(head.thread)
+    return Head(head.thread, head.namespace, put=head.put)
+
+
+async def upgrade(context: Context, found: Namespace) -> None:
+    """Gives a format 1 namespace its HEAD row, and shuts out the release that knows of none.
+
+    That release refuses a thread once it reads a row of format 2, so CONTROL is stamped. But a run
+    of it that is in flight reads nothing: it only checks its parent's `put`. So the latest META row
+    is stamped too, which takes that attribute away. If the run has already stored one more
+    checkpoint, HEAD does not decide (rule 5 in `reading`), and the next put upgrades again.
+    """
+    control, old = found.control, found.head
+    kept = old if control.admits(old.generation) else Head(old.thread, old.namespace)
+    head, latest, created = replace(kept, greatest_id=""), None, kept.created
+    async for meta in reading.by_descending_id(context, metas_of(old.thread, old.namespace)):
+        if control.admits(meta.generation):
+            head = replace(outlasting(head, meta), generation=max(head.generation, meta.generation))
+            created = min(created or meta.created, meta.created)
+            latest = latest or (meta if expiry.is_visible(meta, clock.now()) else None)
+    stamped = generations.touched(replace(control, format=2))
+    actions = [Put(generations.redrawn(stamped), written_by(control.put))]
+    if latest:
+        actions.append(_in_place_of_meta(latest, replace(latest, format=2)))
+    head = replace(head.naming(latest), created=None if old.namespace else created)
+    await store(context, old, head, *actions)
+
+
+def _in_place_of_meta(old: Meta, new: Meta) -> Put:
+    """A renewal changes `visible_until` and keeps the `put`, so that is compared too."""
+    until = old.visible_until
+    same = lacks("visible_until") if until is None else equal("visible_until", until)
+    return Put(new, is_unchanged(old).condition & same)
+
+
+async def set_previous(context: Context, meta: Meta, previous: str) -> None:
+    """The row keeps its `put`, so neither HEAD nor its children have to change."""
+    try:
+        await context.table.transact([_in_place_of_meta(meta, replace(meta, previous=previous))])
+    except ConditionError:
+        raise Stale(meta.thread) from None
+
+
+async def replace_meta(
+    context: Context, uploads: RowUploads | None, old: Meta, new: Meta, more: Sequence[Put | Check]
+) -> None:
+    """Stores a META row again, together with the change to HEAD that the invariant asks for."""
+    absent = Head(old.thread, old.address.namespace)
+    head = (await context.table.get(Head, absent.key) or absent).as_of(clock.now())
+    is_head = head.checkpoint_id == old.address.id
+    actions: list[Action] = [_in_place_of_meta(old, new), *more]
+    if head.generation >= old.generation and old.address.id <= head.greatest_id:
+        changed = outlasting(head.naming(new) if is_head else head, new)
+        if changed != head:
+            row, for_head = await in_place_of(context, head, changed)
+            await commit(context, uploads, row, [*actions, *for_head])
+            context.cache.note_head(row)
+            return
+    # A rollback or an upgrade could make this checkpoint the head in the meantime.
+    stays_so = lacks("checkpoint") | compare("checkpoint", "<>", old.address.id)
+    await commit(
+        context,
+        uploads,
+        new,
+        [*actions, Check(head.key, written_by(head.put) if is_head else stays_so)],
+    )
+
+
+async def move_off_marked(context: Context, thread: Thread, namespace: str) -> bool:
+    """Points HEAD at the checkpoint that readers take for the latest. True if that changed it.
+
+    HEAD goes if every checkpoint of its namespace is marked, unless the thread has labels.
+    """
+    found = await reading.read(context, thread, namespace)
+    head = found.head
+    if not found.head_decides:
+        return False
+    latest = await reading.latest(context, found)
+    if latest is None and not head.labels and not await _has_unmarked(context, found):
+        if not await context.table.delete(head.key, written_by(head.put)):
+            raise Stale(thread)
+        context.cache.heads.drop((thread, namespace))
+    elif latest and latest.address != head.address:
+        await store(context, head, head.naming(latest), is_unchanged(latest))
+    elif latest is None and head.is_visible(clock.now()):
+        await store(context, head, head.naming(None))
+    else:
+        return False
+    return True
+
+
+async def _has_unmarked(context: Context, found: Namespace) -> bool:
+    span = metas_of(found.head.thread, found.head.namespace)
+    async for meta in reading.by_descending_id(context, span, 16):
+        if found.control.admits(meta.generation) and not meta.pruned:
+            return True
+    return False

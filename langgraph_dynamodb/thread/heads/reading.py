@@ -1,0 +1,281 @@
+"""Which checkpoint of a namespace is the latest. No other module decides that.
+
+Ids come from the clocks of different hosts, so their order proves nothing. Each namespace has a
+HEAD row instead, which every put writes in its own transaction (see `changes`).
+
+1. The latest checkpoint is the one that HEAD names: the *head*.
+2. If the head has expired there is no latest, even if older checkpoints are still stored.
+3. If the head's META row is missing, the thread is damaged.
+4. If a removal has marked the head, the latest is what was the latest before it. The removal then
+   moves HEAD there, so readers agree with it even if it is killed in between.
+5. Format 1 had no HEAD row. Where there is none, or where a format 1 writer has stored a checkpoint
+   since it was written, the latest is the visible checkpoint with the greatest id.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ...aws.table import Rows
+from ...errors import damaged
+from ...format import expiry
+from ...format.keys import Address, Key, Span, Thread, metas_of, namespace_part
+from ...format.rows import Control, Head, Meta
+from ...operation.context import Context
+from ...operation.retry import Stale, retry_on_change
+from ...runtime import clock
+from ...runtime.concurrency import both
+from .. import roots
+
+R = TypeVar("R", Head, Meta)
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """The three rows that settle which checkpoint of a namespace is the latest."""
+
+    control: Control
+    head: Head
+    greatest: Meta | None  # the META row with the greatest id, visible or not
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return self.greatest is not None and self.control.admits(self.greatest.generation)
+
+    @property
+    def head_decides(self) -> bool:
+        head, greatest = self.head, self.greatest
+        if head.put is None or not self.control.admits(head.generation):
+            return False
+        is_old_format = greatest is not None and greatest.format == 1 and self.has_checkpoints
+        return not (is_old_format and greatest and greatest.address.id > head.greatest_id)
+
+
+def hides(control: Control, head: Head, meta: Meta) -> bool:
+    """Whether a checkpoint is left out of listings because its namespace reads as empty."""
+    is_covered = meta.address.id <= head.greatest_id and control.admits(head.generation)
+    return is_covered and not head.is_visible(clock.now())
+
+
+def by_descending_id(context: Context, span: Span, first_page: int = 1000) -> AsyncIterator[Meta]:
+    return context.table.rows(Meta, span, descending=True, first_page=first_page)
+
+
+async def greatest_of(context: Context, thread: Thread, namespace: str) -> Meta | None:
+    return await anext(by_descending_id(context, metas_of(thread, namespace), 1), None)
+
+
+def keys_of(thread: Thread, namespace: str) -> list[Key]:
+    """What `among` needs from a batch of gets."""
+    return [*roots.keys_of(thread), Head(thread, namespace).key]
+
+
+def among(
+    context: Context, thread: Thread, namespace: str, rows: Rows, greatest: Meta | None
+) -> Namespace:
+    """Also brings the cache up to date, so that a put which follows needs no read."""
+    absent = Head(thread, namespace)
+    control, _ = roots.among(context, thread, rows)
+    head = (rows.get(Head, absent.key) or absent).as_of(clock.now())
+    found = Namespace(control, head, greatest)
+    if found.head_decides or not (found.head.put or found.has_checkpoints):
+        context.cache.note_head(found.head)
+    else:
+        context.cache.heads.drop((thread, namespace))
+    return found
+
+
+async def read_with(
+    context: Context, thread: Thread, namespace: str, more: Sequence[Key]
+) -> tuple[Namespace, Rows]:
+    """One round trip, which also fetches the rows with these keys."""
+    greatest, rows = await both(
+        greatest_of(context, thread, namespace),
+        context.table.get_many([*keys_of(thread, namespace), *more]),
+    )
+    return among(context, thread, namespace, rows, greatest), rows
+
+
+async def read(context: Context, thread: Thread, namespace: str) -> Namespace:
+    return (await read_with(context, thread, namespace, []))[0]
+
+
+async def latest(context: Context, found: Namespace, at: float | None = None) -> Meta | None:
+    """The latest checkpoint, if it is visible now, or was at the time `at`.
+
+    Call it under `retry_on_change`: a read can see HEAD before the rest of its transaction.
+    """
+    head, now = found.head, clock.now() if at is None else at
+    if not found.head_decides:
+        return await _greatest_visible(context, found, now)
+    if not (head.is_visible(now) and head.address):
+        return None
+    if (meta := await _fetch(context, found, head.address)) is None:
+        again = await read(context, head.thread, head.namespace)
+        if not again.control.admits(head.generation):
+            return None
+        if again.head != head:
+            raise Stale(head.thread)
+        await context.table.wait_for(head.address.meta_key)
+        raise damaged(f"the latest {head.address} is missing")
+    if meta.pruned:
+        return await _before_marked(context, found, meta, now)
+    return meta if expiry.is_visible(meta, now) else None
+
+
+async def _fetch(context: Context, found: Namespace, address: Address) -> Meta | None:
+    meta = found.greatest
+    if meta is None or meta.address != address or meta.put != found.head.checkpoint_put:
+        meta = await context.table.get(Meta, address.meta_key)
+    return meta if meta and found.control.admits(meta.generation) else None
+
+
+async def _greatest_visible(context: Context, found: Namespace, now: float) -> Meta | None:
+    def is_visible(meta: Meta) -> bool:
+        return found.control.admits(meta.generation) and expiry.is_visible(meta, now)
+
+    # A copy that was published just now may have added greater ids since `greatest` was read.
+    if not found.control.origin and (found.greatest is None or is_visible(found.greatest)):
+        return found.greatest
+    async for meta in by_descending_id(
+        context, metas_of(found.head.thread, found.head.namespace), 1
+    ):
+        if is_visible(meta):
+            return meta
+    return None
+
+
+async def _before_marked(context: Context, found: Namespace, head: Meta, now: float) -> Meta | None:
+    """Undoes the puts of marked checkpoints, one by one. If that leads nowhere, ids decide."""
+    meta: Meta | None = head
+    visited: set[str] = set()
+    while meta and meta.pruned and meta.address.id not in visited:
+        visited.add(meta.address.id)
+        if (earlier := meta.predecessor) == "":
+            return None
+        meta = await _fetch(context, found, meta.address.sibling(earlier)) if earlier else None
+    if meta and expiry.is_visible(meta, now):
+        return meta
+    return await _greatest_visible(context, found, now)
+
+
+class _Lookahead(Generic[R]):
+    """A stream of rows whose next one can be seen without taking it."""
+
+    def __init__(self, rows: AsyncIterator[R]) -> None:
+        self._rows: AsyncIterator[R] = rows
+        self._next: R | None = None
+
+    async def peek(self) -> R | None:
+        self._next = self._next or await anext(self._rows, None)
+        return self._next
+
+    async def take(self, namespace: str) -> AsyncIterator[R]:
+        while (row := await self.peek()) and _namespace_of(row) == namespace:
+            self._next = None
+            yield row
+
+
+def _namespace_of(row: Head | Meta) -> str:
+    return row.namespace if isinstance(row, Head) else row.address.namespace
+
+
+async def each_namespace(
+    context: Context, control: Control, first_page: int = 1000
+) -> AsyncIterator[tuple[Namespace, AsyncIterator[Meta]]]:
+    """Every namespace with its META rows by descending id, from two queries. The root is last."""
+    thread = control.thread
+    rows = context.table.rows(Head, thread.span("HEAD"), descending=True, first_page=first_page + 1)
+    heads = _Lookahead(rows)
+    metas = _Lookahead(by_descending_id(context, metas_of(thread), first_page))
+    while upcoming := [row for row in await both(heads.peek(), metas.peek()) if row]:
+        name = max(map(_namespace_of, upcoming), key=namespace_part)
+        own = [row for row in upcoming if _namespace_of(row) == name]
+        head = next((row for row in own if isinstance(row, Head)), Head(thread, name))
+        greatest = next((row for row in own if isinstance(row, Meta)), None)
+        yield Namespace(control, head, greatest), metas.take(name)
+        async for _ in heads.take(name):
+            pass
+        async for _ in metas.take(name):
+            pass
+
+
+async def visible_generation(context: Context, control: Control) -> int | None:
+    """The generation of any latest checkpoint, sound or damaged, or of labels with none."""
+    async for found, _ in each_namespace(context, control, first_page=1):
+        if found.head_decides:
+            if found.head.is_listed(clock.now()):
+                return found.head.generation
+        elif meta := await latest(context, found):
+            return meta.generation
+    return None
+
+
+async def is_in_use(context: Context, control: Control) -> bool:
+    return await visible_generation(context, control) is not None
+
+
+async def latest_first(
+    context: Context, thread: Thread, namespace: str | None, before: str | None, first_page: int
+) -> AsyncIterator[Meta]:
+    """A thread's META rows in the order of a listing. The caller leaves out those that are hidden.
+
+    In each namespace the head comes first, as if its id were the greatest, and the rest follow by
+    descending id. `before` goes by that order too, so paging with it misses nothing.
+    """
+    if namespace is None:
+        async for found, metas in each_namespace(context, Control(thread), first_page):
+            async for meta in _in_order(context, found, metas, before):
+                yield meta
+        return
+    whole = metas_of(thread, namespace)
+    span = Address(thread, namespace, before).metas_back_to() if before else whole
+    page = _Lookahead(by_descending_id(context, span, first_page))
+    if before:
+        _, found = await both(page.peek(), read(context, thread, namespace))
+    else:
+        greatest, rows = await both(page.peek(), context.table.get_many(keys_of(thread, namespace)))
+        found = among(context, thread, namespace, rows, greatest)
+    if found.head_decides and before == found.head.checkpoint_id != found.head.greatest_id:
+        page = _Lookahead(by_descending_id(context, whole, first_page))
+    async for meta in _in_order(context, found, page.take(namespace), before):
+        yield meta
+
+
+async def _in_order(
+    context: Context, found: Namespace, metas: AsyncIterator[Meta], before: str | None
+) -> AsyncIterator[Meta]:
+    first = None
+    if found.head_decides:
+        found, first = await latest_patiently(context, found)
+        if first is None:
+            return
+        if before is None or await _comes_after(context, found, first, before):
+            yield first
+        elif before == first.address.id:
+            before = None
+    async for meta in metas:
+        if first and (meta.address == first.address or meta.address.id > found.head.greatest_id):
+            continue  # it was given already, or was stored after this listing began
+        if before is None or meta.address.id < before:
+            yield meta
+
+
+async def _comes_after(context: Context, found: Namespace, head: Meta, before: str) -> bool:
+    """Whether a listing has the head after the id `before`, which need not be a stored one."""
+    if head.address.id >= before or before > found.head.greatest_id:
+        return head.address.id < before
+    greatest = await _greatest_visible(context, found, clock.now())
+    return greatest is not None and greatest.address == head.address
+
+
+async def latest_patiently(context: Context, found: Namespace) -> tuple[Namespace, Meta | None]:
+    """As `latest`, for a caller that cannot start again. It reads the namespace anew if it must."""
+
+    async def attempt(again: bool) -> tuple[Namespace, Meta | None]:
+        now = await read(context, found.head.thread, found.head.namespace) if again else found
+        return now, await latest(context, now)
+
+    return await retry_on_change(attempt)

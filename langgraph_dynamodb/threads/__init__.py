@@ -1,1 +1,0 @@
-"""Operations on one whole thread: leases, deletion, copying, pruning and rewriting."""
