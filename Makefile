@@ -6,8 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that most changes would break.
 QUICK := tests/test_conformance.py tests/test_bad_input.py tests/test_mutations.py \
-	tests/format/test_format_1.py tests/checkpoints/test_get.py tests/checkpoints/test_put.py \
-	tests/checkpoints/test_put_writes.py tests/lifecycle/test_deletion.py
+	tests/format/test_format_1.py tests/checkpoints/test_get.py tests/checkpoints/writing/test_put.py \
+	tests/checkpoints/writing/test_put_writes.py tests/lifecycle/test_deletion.py
 
 .PHONY: demo chat test quick test-aioboto3 test-ministack test-agent-server lint soak bench bench-store lambda live
 

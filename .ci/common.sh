@@ -19,5 +19,6 @@ from_conda_forge() { # FOLDER PACKAGE...
 
 core_tests() { # ENVIRONMENT
     "$1/bin/python" -m pytest -q -n auto -p no:cacheprovider \
-        tests/test_conformance.py tests/format tests/aws tests/checkpoints tests/lifecycle tests/migration
+        tests/test_conformance.py tests/format tests/aws tests/operation tests/content \
+        tests/thread tests/checkpoints tests/lifecycle tests/migration
 }

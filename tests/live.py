@@ -24,10 +24,13 @@ from langgraph_dynamodb import DynamoDBSaver, DynamoDBSaverError, S3Offload
 SUBSET = (
     "tests/test_conformance.py",
     "tests/checkpoints",
-    "tests/threads",
+    "tests/content/test_shared_values.py",
+    "tests/lifecycle",
+    "tests/operation",
+    "tests/thread",
     "tests/store/test_store_graphs.py",
     "tests/store/test_store_items.py",
-    "tests/store/test_store_search.py",
+    "tests/store/search/test_store_search.py",
 )
 
 

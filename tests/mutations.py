@@ -24,7 +24,7 @@ MUTATIONS = {
     "the request token": (
         "aws/table.py",
         (", ClientRequestToken=token", ""),
-        "checkpoints/test_put.py::test_a_put_is_retried_under_one_token",
+        "checkpoints/writing/test_put.py::test_a_put_is_retried_under_one_token",
     ),
     "consistent reads": (
         "aws/table.py",
@@ -72,27 +72,27 @@ MUTATIONS = {
     "keeping an item that changed in the old store": (
         "store/bulk/migrate.py",
         ("if created == row.created and updated <= row.updated:", "if True:"),
-        "store/test_store_migration.py::test_an_item_that_changed_in_the_source_is_named_and_only_the_rest_are_removed",
+        "store/bulk/test_store_migration.py::test_an_item_that_changed_in_the_source_is_named_and_only_the_rest_are_removed",
     ),
     "the parent check": (
         "checkpoints/writing/put.py",
         ("[*puts, *found.checks]", "[*puts]"),
-        "checkpoints/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
+        "thread/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
     ),
     "the read-back of a transaction": (
         "thread/commit.py",
         ("if stored and _is_as_sent(stored, row):", "if False:"),
-        "checkpoints/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_landed_unanswered_succeeds",
+        "checkpoints/writing/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_landed_unanswered_succeeds",
     ),
     "keeping uploads in doubt": (
         "thread/commit.py",
         ("may_be_named = failure.in_doubt", "may_be_named = False"),
-        "checkpoints/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_lands_after_it_failed_reads_whole",
+        "checkpoints/writing/test_put.py::TestWhatBecomesOfUploads::test_a_put_that_lands_after_it_failed_reads_whole",
     ),
     "the read-back of an upload": (
         "aws/bucket.py",
         ("if await self._get(key) != data:", "if False:"),
-        "checkpoints/test_put.py::test_an_upload_that_reads_back_wrong_is_never_named",
+        "checkpoints/writing/test_put.py::test_an_upload_that_reads_back_wrong_is_never_named",
     ),
     "the row's checksum": (
         "format/items.py",
@@ -107,7 +107,7 @@ MUTATIONS = {
     "the confirmation that the greatest id is the head": (
         "checkpoints/confirmation.py",
         ("    if not holds:", "    if False:"),
-        "checkpoints/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
+        "thread/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
     ),
     "the count of a parent's writes": (
         "checkpoints/history.py",
@@ -137,22 +137,22 @@ MUTATIONS = {
     "the fence of a lease": (
         "thread/commit.py",
         ("[*actions, lease.fence]", "actions"),
-        "lifecycle/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
+        "thread/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
     ),
     "the condition on HEAD": (
         "thread/heads/changes.py",
         ("Put(row, written_by(old.put))", "Put(row)"),
-        "checkpoints/test_conflicts.py::test_with_raise_every_turn_that_returned_is_in_the_thread",
+        "checkpoints/writing/test_conflicts.py::test_with_raise_every_turn_that_returned_is_in_the_thread",
     ),
     "the recorded head": (
         "thread/heads/reading.py",
         ("    if not found.head_decides:", "    if True:"),
-        "checkpoints/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
+        "thread/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
     ),
     "pruning by the recorded order": (
         "lifecycle/prune.py",
         ("if len(ids) == count or", "if True or"),
-        "checkpoints/test_heads.py::test_a_prune_keeps_the_last_checkpoints_whatever_their_ids",
+        "thread/test_heads.py::test_a_prune_keeps_the_last_checkpoints_whatever_their_ids",
     ),
     "waiting for a failed removal's other marks": (
         "lifecycle/removal.py",
@@ -162,27 +162,27 @@ MUTATIONS = {
     "linking past a deleted run": (
         "lifecycle/rollback.py",
         ("if meta and earlier is not None:", "if False:"),
-        "checkpoints/test_heads.py::test_a_rollback_finds_its_way_past_a_run_that_was_deleted_before",
+        "thread/test_heads.py::test_a_rollback_finds_its_way_past_a_run_that_was_deleted_before",
     ),
     "HEAD's own expiry": (
         "thread/heads/changes.py",
         ("expiry.later(head.ttl, meta.ttl) if head.greatest_id else meta.ttl", "meta.ttl"),
-        "checkpoints/test_heads.py::test_a_thread_whose_head_expired_reads_as_empty",
+        "thread/test_heads.py::test_a_thread_whose_head_expired_reads_as_empty",
     ),
     "the error for a lost head": (
         "thread/heads/reading.py",
         ('raise damaged(f"the latest {head.address} is missing")', "return None"),
-        "checkpoints/test_heads.py::test_a_lost_newest_row_raises",
+        "thread/test_heads.py::test_a_lost_newest_row_raises",
     ),
     "the check of a rival's delta write": (
         "checkpoints/writing/put_writes.py",
         ("if to_delta or asks else []", "if False else []"),
-        "checkpoints/test_conflicts.py::test_a_refused_update_does_not_enter_the_history_of_a_delta_channel",
+        "checkpoints/writing/test_conflicts.py::test_a_refused_update_does_not_enter_the_history_of_a_delta_channel",
     ),
     "reading what the cache forgot": (
         "checkpoints/writing/put_writes.py",
         ("elif await runs.went_with_thread(context, control, address):", "elif False:"),
-        "checkpoints/test_forgetting.py::test_a_forgotten_run_cannot_write_to_a_deleted_thread",
+        "operation/test_forgetting.py::test_a_forgotten_run_cannot_write_to_a_deleted_thread",
     ),
     "the stand-in for a hidden parent": (
         "checkpoints/arguments.py",

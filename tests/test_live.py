@@ -18,9 +18,9 @@ def test_it_measures_and_tests_in_one_table_which_it_removes_and_touches_no_othe
 ):
     monkeypatch.setenv("AWS_ENDPOINT_URL", world.url)
     put(theirs := world.saver(TABLE), thread(), {"a": 1})
-    tests = [
+    tests = [  # the second would write to TABLE
         "tests/store/test_store_graphs.py",
-        "tests/lifecycle/test_rewrite.py::test_the_last_releases_table_and_archive_open",  # in TABLE
+        "tests/lifecycle/test_rewrite.py::test_the_last_releases_table_and_archive_open",
     ]
     assert live.main(["aws", "--yes", "--turns", "2", "--", *tests]) == 0
     printed = capfd.readouterr().out

@@ -24,31 +24,31 @@ RETENTION_MUTATIONS = {
     "the check of a shared value": (
         "content/sharing.py",
         (' & lacks("pruned")', ""),
-        "checkpoints/test_shared_values.py::test_a_write_cannot_come_to_use_a_value_that_is_about_to_be_deleted",
+        "content/test_shared_values.py::test_a_write_cannot_come_to_use_a_value_that_is_about_to_be_deleted",
     ),
     "using only values that live as long as the row": (
         "content/sharing.py",
         ("if not expiry.outlives(self._ttl, use.ttl)", "if True"),
-        "checkpoints/test_shared_values.py::test_what_has_expired_is_gone_and_what_stays_is_whole",
+        "content/test_shared_values.py::test_what_has_expired_is_gone_and_what_stays_is_whole",
     ),
     "removing a value with its checkpoint": (
         "lifecycle/shared_values.py",
         ("if row.pruned or not if_kept(", "if row.pruned and not if_kept("),
-        "checkpoints/test_shared_values.py::test_what_was_pruned_is_gone_though_it_shared_a_value_with_what_stays",
+        "content/test_shared_values.py::test_what_was_pruned_is_gone_though_it_shared_a_value_with_what_stays",
     ),
     "storing again the writes that use a removed value": (
         "lifecycle/shared_values.py",
         ("        if _uses_any(row, marked):", "        if False:"),
-        "checkpoints/test_shared_values.py::test_a_prune_killed_at_any_write_leaves_all_readable_and_is_finished_by_the_next",
+        "content/test_shared_values.py::test_a_prune_killed_at_any_write_leaves_all_readable_and_is_finished_by_the_next",
     ),
     "waiting for a value that another call is storing": (
         "content/sharing.py",
         ("if not awaited and all(", "if all("),
-        "checkpoints/test_shared_values.py::test_parallel_tasks_that_return_one_value_store_it_once",
+        "content/test_shared_values.py::test_parallel_tasks_that_return_one_value_store_it_once",
     ),
     "the random text in a shared value": (
         "content/sharing.py",
         ("[*known], new_id())", '[*known], "")'),
-        "checkpoints/test_shared_values.py::test_a_value_that_a_prune_stores_again_is_not_deleted_with_the_old_one",
+        "content/test_shared_values.py::test_a_value_that_a_prune_stores_again_is_not_deleted_with_the_old_one",
     ),
 }

@@ -1,8 +1,8 @@
 """The store's cases for `tests/mutations.py`, in the form of its table."""
 
 _FAULTS, _EXPIRY = "store/test_store_faults.py::", "store/test_store_expiry.py::"
-_SEARCH, _VECTORS = "store/test_store_search.py::", "store/test_store_vectors.py::"
-_ITEMS, _BACKUP = "store/test_store_items.py::", "store/test_store_backup.py::"
+_SEARCH, _VECTORS = "store/search/test_store_search.py::", "store/search/test_store_vectors.py::"
+_ITEMS, _BACKUP = "store/test_store_items.py::", "store/bulk/test_store_backup.py::"
 
 STORE_MUTATIONS = {
     "waiting for a failed batch's other writes": (
