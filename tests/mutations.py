@@ -189,11 +189,6 @@ MUTATIONS = {
         ("    if meta.needs:", "    if False:"),
         "checkpoints/test_parent_walk.py::test_a_delta_channel_is_whole_after_a_prune",
     ),
-    "the stamp that shuts out the last release": (
-        "thread/heads/changes.py",
-        ("replace(latest, format=2)", "latest"),
-        "test_previous_release.py::test_a_run_of_the_last_release_in_flight_hides_no_turn",
-    ),
     "rewriting the head first": (
         "lifecycle/rewrite.py",
         ("await self._for_each(self._rewrite_head, names)", "pass"),

@@ -1,15 +1,13 @@
-"""One table and one bucket for the store, savers of this release and the last, and tenants."""
+"""One table and one bucket for the store, savers and tenants."""
 
 import json
 import re
-from importlib import import_module
 
 import boto3
 import pytest
 
-import langgraph_dynamodb
+from langgraph_dynamodb.cli import main
 from langgraph_dynamodb.local import emulator
-from tests.support import previous_release
 from tests.support.graphs import chat, dialogue, noise, said, say, thread
 from tests.support.items import INDEX, contents
 
@@ -28,11 +26,10 @@ def stock(world, **options):
     return store
 
 
-@pytest.mark.parametrize("release", ["this", "last"])
 def test_a_savers_scans_verify_and_backups_pass_over_the_stores_rows(
-    world, clock, tmp_path, capsys, caplog, release
+    world, clock, tmp_path, capsys, caplog
 ):
-    store, is_last = stock(world), release == "last"
+    store = stock(world)
     assert {row["SK"]["S"].split("#")[0] for row in world.rows()} == {
         "ITEM",
         "VECTOR",
@@ -41,16 +38,14 @@ def test_a_savers_scans_verify_and_backups_pass_over_the_stores_rows(
     }
     before = contents(store)
     store.backup(tmp_path)
-    saver = previous_release.saver(world, s3=1000) if is_last else world.saver(s3=1000)
+    saver = world.saver(s3=1000)
     say(chat(saver), "hi")
     clock.advance(3 * 86_400)  # `verify` takes only an object that is over a day old for a leak
 
     assert [found.thread_id for found in saver.list_threads()] == ["t"]
     assert {found.config["configurable"]["thread_id"] for found in saver.list(None)} == {"t"}
     saver.delete_for_runs(["no such run"])
-    package = previous_release.package() if is_last else langgraph_dynamodb
     where = ["--table", world.table, "--bucket", world.bucket, "--endpoint-url", world.url]
-    main = import_module(f"{package.__name__}.cli").main
     assert main(["verify", "--json", "--remove-leaks", "--yes", *where]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["threads"], report["leaks"], report["other_objects"]) == (1, [], 0)

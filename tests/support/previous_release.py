@@ -1,4 +1,4 @@
-"""The last release, imported beside this one under another name."""
+"""Release 0.1, imported under another name, so that tests can store threads as it did."""
 
 import importlib.util
 import io

@@ -1,4 +1,4 @@
-"""The last release and this one on one table, as during a gradual deploy."""
+"""Threads that release 0.1 stored open and go on, also if it wrote after this release had."""
 
 import pytest
 from langgraph.types import Command
@@ -6,7 +6,7 @@ from langgraph.types import Command
 from langgraph_dynamodb import StorageError
 from tests.support import previous_release
 from tests.support import wire as faults
-from tests.support.graphs import KINDS, chat, dialogue, nested, put, said, say, thread, values
+from tests.support.graphs import KINDS, chat, dialogue, nested, put, said, say, thread
 
 pytestmark = pytest.mark.one_transport
 
@@ -17,13 +17,8 @@ def old(world, saver):
         yield old
 
 
-@pytest.fixture
-def refused():
-    return lambda: pytest.raises(previous_release.package().UnsupportedFormatError)
-
-
 @pytest.mark.parametrize("kind", KINDS)
-def test_reading_writes_nothing_and_the_next_turn_upgrades(world, saver, old, refused, kind):
+def test_reading_writes_nothing_and_the_next_turn_upgrades(world, saver, old, kind):
     say(chat(old, kind), "a")
     stored = world.rows()
     assert said(chat(saver, kind)) == dialogue("a")
@@ -33,52 +28,23 @@ def test_reading_writes_nothing_and_the_next_turn_upgrades(world, saver, old, re
 
     say(chat(saver, kind), "c")
 
-    upgraded = world.rows()
-    for attempt in (
-        lambda: say(chat(old, kind), "d"),
-        lambda: said(chat(previous_release.saver(world), kind)),
-        lambda: old.prune(["t"]),
-        lambda: old.delete_thread("t"),
-        lambda: old.copy_thread("t", "copy"),
-    ):
-        with refused():
-            attempt()
-    assert world.rows() == upgraded
     assert said(chat(world.saver(), kind)) == dialogue("a", "b", "c")
 
 
-def test_the_last_release_refuses_a_thread_that_this_one_began(saver, old, refused):
-    say(chat(saver), "a")
-    with refused():
-        say(chat(old), "b")
-    assert said(chat(saver)) == dialogue("a")
+def test_a_thread_that_the_last_release_began_in_an_upgraded_table_goes_on(world, saver, old):
+    say(chat(saver), "a", thread("new"))
+    say(chat(old), "a", thread("old"))
+
+    assert {found.thread_id for found in saver.list_threads()} == {"new", "old"}
+    for name in ("new", "old"):
+        say(chat(saver), "b", thread(name))
+        assert said(chat(world.saver()), thread(name)) == dialogue("a", "b")
 
 
 def test_a_subgraph_that_the_last_release_paused_resumes(saver, old):
     nested(old).invoke({"log": ["pay"]}, thread())
     answer = nested(saver).invoke(Command(resume="yes"), thread())
     assert answer["log"][-1] == "pay|approved: yes|quoted"
-
-
-def test_a_run_of_the_last_release_in_flight_hides_no_turn(world, saver, old, refused):
-    parent = put(old, thread(), {"n": 1}, id="1")
-    put(saver, parent, {"n": "new"}, id="2")
-
-    with refused():
-        put(old, parent, {"n": "old"}, id="3")
-
-    assert values(world.saver(), thread()) == {"n": "new"}
-
-
-def test_a_step_of_the_last_release_that_lands_during_the_upgrade_is_seen(world, saver, old, wire):
-    parent = put(old, thread(), {"n": 1}, id="1")
-    strict = world.saver(on_conflict="raise")
-    wire.inject(faults.before(lambda: put(old, parent, {"n": 2}, id="2")), "TransactWriteItems")
-
-    with pytest.raises(Exception, match="Another run changed"):
-        put(strict, parent, {"n": "new"}, id="3")
-
-    assert values(saver, thread()) == {"n": 2}
 
 
 def test_a_thread_that_the_last_release_deleted_or_pruned_goes_on(world, saver, old):
