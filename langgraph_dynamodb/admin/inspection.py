@@ -25,7 +25,14 @@ from ..checkpoints.get import metadata_of
 from ..content import blobs
 from ..errors import UndecodableError
 from ..format import expiry, langgraph_types, writes
-from ..format.keys import TICKS_PER_SECOND, Thread, checked_id, checked_namespace, owner_digest
+from ..format.keys import (
+    TICKS_PER_SECOND,
+    Thread,
+    checked_id,
+    checked_namespace,
+    has_blob_in_bucket,
+    owner_digest,
+)
 from ..format.rows import Meta, Write
 from ..format.rows.kinds import span_of
 from ..lifecycle.prefixes import check_key_prefix
@@ -211,7 +218,7 @@ async def inventory(context: Context, thread_id: str) -> Inventory:
             found.rows[kind] += 1
         elif "claim" in item or not item.keys() & {"ttl", "permanent"}:
             found.is_unfinished = True
-        if str(item.get("remote", "")).startswith('["'):
+        if has_blob_in_bucket(item):
             blobs.need_bucket(context)
     if context.bucket:
         found.objects = sum([1 async for _ in context.bucket.objects(thread)])

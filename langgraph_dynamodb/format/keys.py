@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
@@ -104,6 +105,14 @@ def namespace_part(namespace: str) -> str:
 
 def index_partition(index_kind: IndexKind, key_prefix: str, shard: int) -> str:
     return f"{index_kind}#{escape(key_prefix)}#{shard}"
+
+
+def has_blob_in_bucket(item: Mapping[str, object]) -> bool:
+    """Whether a row's blob is an S3 object. The row is not decoded, so it may be damaged.
+
+    `remote` is a JSON list. It starts with the bucket's folder, or with null for PART rows.
+    """
+    return str(item.get("remote", "")).startswith('["')
 
 
 def ticks(seconds: float) -> int:

@@ -21,7 +21,7 @@ from ..aws.failures import ConditionError
 from ..aws.table import Check, Delete, Put
 from ..content import blobs
 from ..format.items import Item
-from ..format.keys import Key, Span
+from ..format.keys import Key, Span, has_blob_in_bucket
 from ..format.store.keys import Subtree
 from ..format.store.rows import Fence
 from ..operation.context import Context
@@ -65,7 +65,7 @@ async def _delete_items(
             now = clock.now()
             expired = [item for item in page if not is_live(item.get("expires"), now)]
             doomed = expired if which == "expired" else page
-            if any(str(item.get("remote", "")).startswith('["') for item in doomed):
+            if any(map(has_blob_in_bucket, doomed)):
                 blobs.need_bucket(context)
             changes = [Change(place_of(item), None, replaces=which) for item in doomed]
             has_more = any("remote" in item or "vectors" in item for item in doomed)
