@@ -9,7 +9,7 @@ QUICK := tests/test_conformance.py tests/test_bad_input.py tests/test_mutations.
 	tests/format/test_format_1.py tests/checkpoints/test_get.py tests/checkpoints/writing/test_put.py \
 	tests/checkpoints/writing/test_put_writes.py tests/lifecycle/test_deletion.py
 
-.PHONY: demo chat test quick test-aioboto3 test-ministack test-agent-server lint soak bench bench-store lambda live
+.PHONY: demo chat test quick test-aioboto3 test-exhaustive test-ministack test-agent-server lint soak bench bench-store lambda live
 
 demo: .venv/demo
 	@$(BIN)/langgraph-dynamodb demo
@@ -18,13 +18,16 @@ chat: .venv/demo
 	@$(BIN)/python examples/chat_service.py
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto -k "not aioboto3"
+	$(BIN)/pytest -q -n auto -k "not aioboto3 and not exhaustive"
 
 test-aioboto3: .venv/dev
-	$(BIN)/pytest -q -n auto -k aioboto3
+	$(BIN)/pytest -q -n auto -k "aioboto3 and not exhaustive"
+
+test-exhaustive: .venv/dev
+	$(BIN)/pytest -q -n auto -m exhaustive
 
 quick: .venv/dev
-	$(BIN)/pytest -q -n auto -k "not aioboto3" $(QUICK)
+	$(BIN)/pytest -q -n auto -k "not aioboto3 and not exhaustive" $(QUICK)
 
 test-ministack: .venv-ministack/ready
 	TEST_ON=ministack .venv-ministack/bin/pytest -q -n auto

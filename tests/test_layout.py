@@ -1,3 +1,4 @@
+import ast
 from collections import Counter
 from pathlib import Path
 
@@ -31,3 +32,17 @@ def test_each_folder_of_tests_is_a_folder_of_the_package():
 
 def test_the_tests_that_make_live_runs_exist():
     assert [path for path in live.SUBSET if not (TESTS.parent / path).exists()] == []
+
+
+def test_a_test_that_kills_at_each_write_is_marked_as_exhaustive():
+    texts = [path.read_text() for path in TESTS.rglob("test_*.py") if path != Path(__file__)]
+    marks = {
+        node.name: [ast.unparse(decorator) for decorator in node.decorator_list]
+        for text in texts
+        if "killed_at_each_write" in text
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        and ".killed_at_each_write(" in ast.unparse(node)
+    }
+    assert len(marks) > 10
+    assert [name for name in marks if "pytest.mark.exhaustive" not in marks[name]] == []

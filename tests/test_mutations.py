@@ -1,25 +1,48 @@
 """The table in `mutations.py` still fits the code. That takes none of its slow runs."""
 
 import ast
-
-import pytest
+from functools import cache
 
 from tests.mutations import MUTATIONS, ROOT
 
 
-@pytest.mark.parametrize("name", MUTATIONS)
-def test_the_edit_applies_in_one_place_and_leaves_valid_python(name):
-    source, (old, new), _ = MUTATIONS[name]
-    text = (ROOT / "langgraph_dynamodb" / source).read_text()
-    assert text.count(old) == 1
-    assert ast.dump(ast.parse(text.replace(old, new))) != ast.dump(ast.parse(text))
+@cache
+def parsed(path):
+    return ast.parse(path.read_text())
 
 
-@pytest.mark.parametrize("name", MUTATIONS)
-def test_the_test_that_must_notice_exists(name):
-    file, *parts = MUTATIONS[name][2].partition("[")[0].split("::")
-    scope = ast.parse((ROOT / "tests" / file).read_text())
+def fault_in_edit(source, old, new):
+    path = ROOT / "langgraph_dynamodb" / source
+    if not path.exists():
+        return f"there is no {source}"
+    text = path.read_text()
+    if text.count(old) != 1:
+        return f"{source} has {old!r} {text.count(old)} times"
+    try:
+        edited = ast.parse(text.replace(old, new))
+    except SyntaxError as error:
+        return f"the edit leaves invalid Python: {error}"
+    return "the edit changes nothing" if ast.dump(edited) == ast.dump(parsed(path)) else None
+
+
+def fault_in_test(test):
+    file, *parts = test.partition("[")[0].split("::")
+    if not (ROOT / "tests" / file).exists():
+        return f"there is no tests/{file}"
+    scope = parsed(ROOT / "tests" / file)
     for part in parts:
         defined = {node.name: node for node in scope.body if hasattr(node, "name")}
-        assert part in defined
+        if part not in defined:
+            return f"tests/{file} has no {part}"
         scope = defined[part]
+    return None
+
+
+def test_each_edit_applies_in_one_place_and_the_test_that_must_notice_exists():
+    faults = [
+        f"{name}: {fault}"
+        for name, (source, edit, test) in MUTATIONS.items()
+        for fault in (fault_in_edit(source, *edit), fault_in_test(test))
+        if fault
+    ]
+    assert not faults, "\n".join(faults)

@@ -39,6 +39,7 @@ def restored(world, archive, tenants=itertools.count()):  # noqa: B008
     return list(saver.list(thread()))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("change", ["put", "delete"])
 def test_a_backup_killed_at_each_write_leaves_the_old_or_the_new(world, saver, wire, in_s3, change):
     config = put(saver, thread(), {"n": 1})
@@ -60,6 +61,7 @@ def test_a_backup_killed_at_each_write_leaves_the_old_or_the_new(world, saver, w
     assert all(history in (old, new) for history in left)
 
 
+@pytest.mark.exhaustive
 def test_a_first_backup_killed_at_each_step_on_disk_is_finished_by_the_next(
     saver, folder, tmp_path, monkeypatch
 ):
@@ -91,6 +93,7 @@ def test_a_first_backup_killed_at_each_step_on_disk_is_finished_by_the_next(
     assert count >= 8
 
 
+@pytest.mark.exhaustive
 def test_a_restore_killed_at_each_write_shows_all_or_nothing(world, folder):
     source = world.saver(f"{world.table}-2")
     source.put_writes(put(source, thread(), {"content": noise(3000)}), [("n", 1)], "task")

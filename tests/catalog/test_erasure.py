@@ -69,6 +69,7 @@ def test_nothing_of_an_owner_is_left_after_the_next_backup(world, clock, tmp_pat
     assert saver.delete_owner(ADA) == 0
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 def test_an_erasure_killed_at_any_write_is_finished_by_the_next(world, saver, tmp_path):
     fill(saver, "a", ADA)
@@ -79,6 +80,7 @@ def test_an_erasure_killed_at_any_write_is_finished_by_the_next(world, saver, tm
         assert len(world.rows("MEMBER")) == 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 def test_it_finishes_a_deletion_that_was_killed(world, saver, tmp_path):
     say(chat(saver), "hi", thread(user_id=ADA), durability="exit")

@@ -191,6 +191,7 @@ def test_a_value_that_a_prune_stores_again_is_not_deleted_with_the_old_one(world
     assert_sound(saver)
 
 
+@pytest.mark.exhaustive
 @once
 def test_a_prune_killed_at_any_write_leaves_all_readable_and_is_finished_by_the_next(world):
     saver = world.saver(s3=True)

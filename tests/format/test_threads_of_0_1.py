@@ -6,7 +6,7 @@ from langgraph.types import Command
 from langgraph_dynamodb import StorageError
 from tests.support import previous_release
 from tests.support import wire as faults
-from tests.support.graphs import KINDS, chat, dialogue, nested, put, said, say, thread
+from tests.support.graphs import KINDS, chat, dialogue, nested, put, said, say, thread, values
 
 pytestmark = pytest.mark.one_transport
 
@@ -39,6 +39,15 @@ def test_a_thread_that_the_last_release_began_in_an_upgraded_table_goes_on(world
     for name in ("new", "old"):
         say(chat(saver), "b", thread(name))
         assert said(chat(world.saver()), thread(name)) == dialogue("a", "b")
+
+
+def test_a_checkpoint_that_the_last_release_put_after_this_one_is_the_latest(world, saver, old):
+    put(saver, thread(), {"n": "new"}, id="1")
+    latest = put(old, thread(), {"n": "old"}, id="2")
+    assert values(world.saver(), thread()) == {"n": "old"}
+
+    put(world.saver(), latest, {"n": "next"}, id="3")
+    assert values(world.saver(), thread()) == {"n": "next"}
 
 
 def test_a_subgraph_that_the_last_release_paused_resumes(saver, old):

@@ -121,6 +121,7 @@ def test_a_copy_gets_a_new_ttl_and_what_was_hidden_stays_hidden(world, clock):
     assert said(chat(world.saver(), "delta"), COPY) == dialogue("a", "b")
 
 
+@pytest.mark.exhaustive
 def test_a_copy_killed_at_any_request_shows_nothing_and_can_be_run_again(world):
     saver = world.saver(s3=250)
     say(chat(saver, "delta"), "a")

@@ -120,6 +120,7 @@ def test_the_tombstone_expires_without_harm_to_later_generations(world, saver, c
     assert only_a_tombstone(world)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 def test_a_deletion_killed_at_any_request_is_all_or_nothing_and_can_be_finished(world, clock):
     saver = world.saver(s3=200)

@@ -96,6 +96,7 @@ def test_a_subgraph_whose_caller_is_unknown_or_not_stored_yet_stays(saver):
     assert namespaces(saver) == ["", "bare", "early"]
 
 
+@pytest.mark.exhaustive
 def test_a_drop_killed_at_any_write_is_finished_by_the_next(world, saver):
     app = graph(graph(lambda _: {"log": ["leaf"]}), saver)
     expected = app.invoke({"log": []}, thread())

@@ -204,6 +204,7 @@ def test_a_recent_run_is_deleted_without_a_scan_however_often_that_is_asked(worl
     assert "Scan" not in {call.op for call in wire.take()}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("kind", "remove"),
     [
@@ -242,6 +243,7 @@ def test_a_snapshot_outlasts_the_runs_of_a_graph_that_lacks_its_channel(world, s
     assert said(chat(world.saver(), "delta")) == dialogue("a")
 
 
+@pytest.mark.exhaustive
 def test_a_transcript_is_found_without_a_checkpoint_id_after_a_removal_was_killed(world):
     saver = world.saver(cache_bytes=0)
     app = chat(saver, "transcript")

@@ -53,6 +53,7 @@ def test_the_last_releases_table_and_archive_open(world, tmp_path):
     finish(restored)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 def test_a_rewrite_killed_at_each_write_loses_nothing(world, clock):
     """It takes the last release's table to format 2, to a TTL and to a new key, all at once."""

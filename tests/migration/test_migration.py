@@ -160,6 +160,7 @@ def test_a_source_that_moves_on_meanwhile_is_copied_again(world, saver, wire):
     assert said(chat(world.saver())) == dialogue("a", "b")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["delta", "transcript"])
 def test_a_migration_killed_at_any_request_loses_nothing(world, kind):
     say(chat(old := InMemorySaver(), kind), "pay")

@@ -7,7 +7,10 @@ import pytest
 from tests.soak import conversations, kills, machine, store_kills, store_machine
 from tests.support.world import ELSEWHERE
 
-pytestmark = pytest.mark.skipif(bool(ELSEWHERE), reason="needs an emulator")
+pytestmark = [
+    pytest.mark.exhaustive,
+    pytest.mark.skipif(bool(ELSEWHERE), reason="needs an emulator"),
+]
 
 
 @pytest.mark.parametrize("from_seed", range(2))

@@ -118,6 +118,7 @@ def test_a_large_value_that_goes_while_it_is_read_is_read_again(world, store, wi
     assert (item and item.value) == then
 
 
+@pytest.mark.exhaustive
 def test_a_put_killed_at_any_write_leaves_the_old_item_or_the_new(world, store):
     store.put(ADA, "k", large("tea"))
 
@@ -164,6 +165,7 @@ class TestErasingANamespace:
         assert sorted(keys(store.search(()))) == ["ada", "large"]
         assert (len(store_rows(world)), len(world.objects())) == (3, 1)
 
+    @pytest.mark.exhaustive
     def test_killed_at_any_write_it_can_be_run_again(self, world, store):
         for _ in world.killed_at_each_write(lambda: store.delete_namespace(ADA)):
             assert all(item.value["text"] == "tea" for item in store.search(ADA))

@@ -152,6 +152,7 @@ def test_the_wrong_location_is_refused(store, empty, tmp_path):
     assert parts(tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_a_backup_killed_at_any_write_leaves_the_old_archive_or_the_new(world, store, empty):
     location = f"s3://{world.bucket}/backups"
     store.backup(location)
