@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..aws import operations, provisioning
+from ..aws import provisioning
 from ..aws.bucket import LIFETIME_TAG, Bucket
 from ..aws.expressions import ABSENT, equal, render, starts
 from ..aws.failures import ConditionError, RequestError
@@ -23,7 +23,6 @@ from ..runtime.concurrency import each
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import type_defs as db
-    from types_boto3_s3 import type_defs as s3
 
 Status = Literal["ok", "warning", "failed"]
 Probe = Callable[[], Awaitable[object]]
@@ -45,7 +44,7 @@ class Finding(NamedTuple):
 
 async def diagnose(context: Context) -> list[Finding]:
     try:
-        findings = _check_table(context, await provisioning.describe_table(context.table.client))
+        findings = _check_table(context, await provisioning.describe_table(context.table))
     except RequestError as error:
         findings = [not_checked(error, "table", "dynamodb:DescribeTable")]
     if findings[0].status != "failed":
@@ -110,7 +109,7 @@ def _check_index(context: Context, table: db.TableDescriptionTypeDef) -> Finding
 
 async def _check_ttl(context: Context) -> Finding:
     try:
-        attribute = await provisioning.ttl_attribute(context.table.client)
+        attribute = await provisioning.ttl_attribute(context.table)
     except RequestError as error:
         return not_checked(error, "TTL", "dynamodb:DescribeTimeToLive")
     if attribute == "ttl":
@@ -185,18 +184,12 @@ def _random_thread(context: Context) -> Thread:
 def _table_probes(context: Context, has_index: bool) -> dict[str, Probe]:
     table, thread = context.table, _random_thread(context)
     key, never = thread.lease_key, ABSENT & equal("holder", "nobody")
-    # The scan reads one item at most, and its filter matches none.
-    scan: db.ScanInputTypeDef = {
-        "TableName": context.settings.table_name,
-        "Limit": 1,
-        "ConsistentRead": True,
-    }
-    scan |= cast("db.ScanInputTypeDef", render(Filter=starts("PK", thread.partition)))
+    no_row = render(Filter=starts("PK", thread.partition))
     probes: dict[str, Probe] = {
         "dynamodb:GetItem": lambda: table.get(Control, thread.control_key),
         "dynamodb:BatchGetItem": lambda: table.get_many([key]),
         "dynamodb:Query": lambda: table.all(Meta, metas_of(thread)),
-        "dynamodb:Scan": lambda: operations.SCAN.send(table.client, scan),
+        "dynamodb:Scan": lambda: table.request("scan", Limit=1, ConsistentRead=True, **no_row),
         "dynamodb:PutItem": lambda: table.put(Lease(thread, "nobody", 0), never),
         "dynamodb:UpdateItem": lambda: table.set(key, "holder", "nobody", never),
         "dynamodb:DeleteItem": lambda: table.delete(key, never),
@@ -213,36 +206,26 @@ def _table_probes(context: Context, has_index: bool) -> dict[str, Probe]:
 
 def _bucket_probes(context: Context, bucket: Bucket) -> dict[str, Probe]:
     key = f"{bucket.root()}{_random_thread(context).digest}/0/doctor"
-    name, client = bucket.options.bucket, bucket.client
 
     async def put(tagging: str | None = None) -> None:
         upload = bucket.upload_request(key, b"")
-        upload["IfMatch"] = _IMPOSSIBLE_ETAG
         if tagging:
             upload["Tagging"] = tagging
-        await operations.PUT_OBJECT.send(client, upload)
+        await bucket.request("put_object", IfMatch=_IMPOSSIBLE_ETAG, **upload)
         await bucket.delete([key])  # reached only on a server that ignores the condition
 
     async def delete() -> None:
         # The ETag keeps a versioned bucket from adding a delete marker.
-        batch: s3.DeleteTypeDef = {
-            "Objects": [{"Key": key, "ETag": _IMPOSSIBLE_ETAG}],
-            "Quiet": True,
-        }
-        reply = await operations.DELETE_OBJECTS.send(client, {"Bucket": name, "Delete": batch})
+        batch = {"Objects": [{"Key": key, "ETag": _IMPOSSIBLE_ETAG}], "Quiet": True}
+        reply = await bucket.request("delete_objects", Delete=batch)
         for entry in reply.get("Errors", []):
             refusal = RequestError(f"s3:DeleteObject failed ({entry.get('Code')}).")
             refusal.code = entry.get("Code", "")
             raise refusal
 
-    listing: s3.ListObjectsV2RequestTypeDef = {
-        "Bucket": name,
-        "Prefix": bucket.root(),
-        "MaxKeys": 1,
-    }
     probes: dict[str, Probe] = {
-        "s3:ListBucket": lambda: operations.LIST_OBJECTS_V2.send(client, listing),
-        "s3:GetObject": lambda: operations.GET_OBJECT.send(client, {"Bucket": name, "Key": key}),
+        "s3:ListBucket": lambda: bucket.request("list_objects_v2", Prefix=bucket.root(), MaxKeys=1),
+        "s3:GetObject": lambda: bucket.request("get_object", Key=key),
         "s3:PutObject": put,
         "s3:DeleteObject": delete,
     }

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from ..aws import operations, provisioning
+from ..aws import provisioning
 from ..format import expiry
 from ..operation.context import Context
 
 
 async def setup(context: Context) -> None:
     if bucket := context.bucket:  # Checked first, so that a mistyped bucket leaves no table behind.
-        await operations.LIST_OBJECTS_V2.send(
-            bucket.client,
-            {"Bucket": bucket.options.bucket, "Prefix": bucket.root(), "MaxKeys": 1},
-        )
-    await provisioning.ensure_table(context.table.client)
-    await provisioning.ensure_ttl(context.table.client)
+        await bucket.request("list_objects_v2", Prefix=bucket.root(), MaxKeys=1)
+    await provisioning.ensure_table(context.table)
+    await provisioning.ensure_ttl(context.table)
     if context.bucket and (days := await lifecycle_days(context)):
         await provisioning.ensure_lifecycle_rule(context.bucket, days)
     if index_name := context.settings.index_name:  # Last, because a backfill can take hours.
-        await provisioning.ensure_index(context.table.client, index_name)
+        await provisioning.ensure_index(context.table, index_name)
 
 
 async def lifecycle_days(context: Context) -> int | None:

@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from ..aws import operations
 from ..aws.expressions import equal, starts
 from ..catalog.erasure import threads_of
 from ..checkpoints import arguments, index
@@ -102,8 +101,7 @@ async def _named(
 
 async def _describe(context: Context) -> tuple[str, str]:
     """The table's ARN and creation time. A name alone can recur in another region or account."""
-    client, name = context.table.client, context.settings.table_name
-    table = (await operations.DESCRIBE_TABLE.send(client, {"TableName": name}))["Table"]
+    table = (await context.table.request("describe_table"))["Table"]
     return table["TableArn"], f"{table['CreationDateTime'].timestamp():.3f}"
 
 

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ..aws import operations
 from ..aws.bucket import Bucket
 from ..aws.client import Client
 from ..aws.failures import RequestError
-from ..aws.operations import Operation, Reply, Request
+from ..aws.transport import Json
 from ..errors import StorageError
 from ..settings import S3Offload
 from .backend import File
-
-if TYPE_CHECKING:
-    from types_boto3_s3 import type_defs as s3
 
 
 class S3Backend:
@@ -27,22 +24,19 @@ class S3Backend:
         self._root = f"{place.prefix}/" if place.prefix else ""
 
     async def read(self, path: str, limit: int) -> File | None:
-        request: s3.GetObjectRequestTypeDef = {"Bucket": self._name, "Key": self._root + path}
-        ranged: s3.GetObjectRequestTypeDef = {**request, "Range": f"bytes=0-{limit}"}
+        key = self._root + path
         try:
-            reply = await self._call(operations.GET_OBJECT, ranged)
+            reply = await self._request("get_object", Key=key, Range=f"bytes=0-{limit}")
         except RequestError as error:
             if error.code == "NoSuchKey":
                 return None
             if error.code != "InvalidRange":  # which is how S3 says that the object is empty
                 raise
-            reply = await self._call(operations.GET_OBJECT, request)
+            reply = await self._request("get_object", Key=key)
         return File(reply["Body"], reply["ETag"])
 
     async def write(self, path: str, data: bytes) -> bool:
-        await self._call(
-            operations.PUT_OBJECT, self._bucket.upload_request(self._root + path, data)
-        )
+        await self._request("put_object", **self._bucket.upload_request(self._root + path, data))
         return True
 
     async def swap(self, path: str, data: bytes, version: str | None) -> bool:
@@ -52,7 +46,7 @@ class S3Backend:
         else:
             request["IfNoneMatch"] = "*"
         try:
-            await self._call(operations.PUT_OBJECT, request)
+            await self._request("put_object", **request)
         except RequestError as error:
             if error.code not in ("PreconditionFailed", "NoSuchKey"):
                 raise
@@ -76,22 +70,19 @@ class S3Backend:
     async def delete(self, paths: Sequence[str]) -> None:
         await self._bucket.delete([self._root + path for path in paths])
 
-    async def _pages(self, path: str) -> AsyncIterator[s3.ListObjectsV2OutputTypeDef]:
-        request: s3.ListObjectsV2RequestTypeDef = {
-            "Bucket": self._name,
-            "Prefix": f"{self._root}{path}/",
-            "Delimiter": "/",
-        }
-        while True:
-            reply = await self._call(operations.LIST_OBJECTS_V2, request)
-            yield reply
-            if not reply.get("IsTruncated"):
-                return
-            request["ContinuationToken"] = reply["NextContinuationToken"]
+    async def _pages(self, path: str) -> AsyncIterator[Json]:
+        with self._explaining_a_missing_bucket():
+            async for page in self._bucket.pages(Prefix=f"{self._root}{path}/", Delimiter="/"):
+                yield page
 
-    async def _call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+    async def _request(self, operation: str, **parameters: Any) -> Json:
+        with self._explaining_a_missing_bucket():
+            return await self._bucket.request(operation, **parameters)
+
+    @contextmanager
+    def _explaining_a_missing_bucket(self) -> Iterator[None]:
         try:
-            return await operation.send(self._bucket.client, request)
+            yield
         except RequestError as error:
             if error.code == "NoSuchBucket":
                 raise StorageError(

@@ -8,20 +8,16 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import StorageError, brief, damaged
 from ..format.keys import Thread
 from ..format.rows import Remote
 from ..format.store.keys import Place
 from ..settings import S3Offload
-from . import operations
 from .client import Backoff, Client
 from .failures import RequestError
 from .transport import Json
-
-if TYPE_CHECKING:
-    from types_boto3_s3 import type_defs as s3
 
 LIFETIME_TAG = "langgraph-dynamodb-days"
 
@@ -53,26 +49,34 @@ class Bucket:
     def key(self, owner: Thread | Place, blob: Remote) -> str:
         return f"{self.root(blob.folder)}{owner.digest}/{blob.generation}/{blob.name}"
 
+    async def request(
+        self,
+        operation: str,
+        *,
+        settle: bool = False,
+        backoff: Backoff | None = None,
+        **parameters: Any,
+    ) -> Json:
+        """Sends any of the SDK's operations to this bucket. `Client.request` has the options."""
+        parameters = {"Bucket": self.options.bucket} | parameters
+        return await self.client.request("s3", operation, parameters, settle, backoff)
+
     async def put(self, key: str, data: bytes, days: int | None) -> None:
         """Uploads an object and reads it back, so that no row names one this role cannot read."""
         request = self.upload_request(key, data)
         if days is not None:
             request["Tagging"] = f"{LIFETIME_TAG}={days}"
         self.client.usage.bytes_written += len(data)
-        await operations.PUT_OBJECT.send(self.client, request, settle=True)
+        await self.request("put_object", settle=True, **request)
         if await self._get(key) != data:
             raise StorageError(
                 f"An object uploaded to bucket {self.options.bucket!r} did not read back the "
                 "same, so nothing was saved. Try again, and check what else writes there."
             )
 
-    def upload_request(self, key: str, data: bytes) -> s3.PutObjectRequestTypeDef:
-        """The request to store an object, with the KMS key if one is set."""
-        request: s3.PutObjectRequestTypeDef = {
-            "Bucket": self.options.bucket,
-            "Key": key,
-            "Body": data,
-        }
+    def upload_request(self, key: str, data: bytes) -> Json:
+        """The parameters of `put_object`, with the KMS key if one is set."""
+        request: Json = {"Key": key, "Body": data}
         if self.options.kms_key_id:
             request["ServerSideEncryption"] = "aws:kms"
             request["SSEKMSKeyId"] = self.options.kms_key_id
@@ -93,11 +97,14 @@ class Bucket:
 
     async def listing(self, start: str) -> AsyncIterator[Json]:
         """S3's entry for each object whose key, within this table's folder, starts like this."""
-        request: Json = {"Prefix": self.root() + start}
-        while True:
-            reply = await self.request("list_objects_v2", request)
-            for entry in reply.get("Contents", []):
+        async for page in self.pages(Prefix=self.root() + start):
+            for entry in page.get("Contents", []):
                 yield entry
+
+    async def pages(self, **request: Any) -> AsyncIterator[Json]:
+        """Each reply to `list_objects_v2`, until the listing is complete."""
+        while True:
+            yield (reply := await self.request("list_objects_v2", **request))
             if not reply.get("IsTruncated"):
                 return
             request["ContinuationToken"] = reply["NextContinuationToken"]
@@ -113,21 +120,14 @@ class Bucket:
                         f"{self.options.bucket!r}. Check the IAM policy, and run this again."
                     )
 
-    async def request(self, operation: str, request: Json, *, settle: bool = False) -> Json:
-        parameters = {"Bucket": self.options.bucket, **request}
-        return await self.client.request("s3", operation, parameters, settle=settle)
-
-    async def _delete(self, keys: Sequence[str], backoff: Backoff) -> list[s3.ErrorTypeDef]:
-        batch: s3.DeleteTypeDef = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
-        reply = await operations.DELETE_OBJECTS.send(
-            self.client, {"Bucket": self.options.bucket, "Delete": batch}, backoff=backoff
-        )
-        return reply.get("Errors", [])
+    async def _delete(self, keys: Sequence[str], backoff: Backoff) -> list[Json]:
+        batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+        reply = await self.request("delete_objects", backoff=backoff, Delete=batch)
+        return list(reply.get("Errors", []))
 
     async def _get(self, key: str) -> bytes | None:
-        request: s3.GetObjectRequestTypeDef = {"Bucket": self.options.bucket, "Key": key}
         try:
-            data = (await operations.GET_OBJECT.send(self.client, request))["Body"]
+            data: bytes = (await self.request("get_object", Key=key))["Body"]
         except RequestError as error:
             if error.code == "NoSuchKey":
                 return None

@@ -1,4 +1,4 @@
-"""The one retry loop. Every request to DynamoDB or S3 passes through it.
+"""The one retry loop. Every request comes to it from `Table.request` or `Bucket.request`.
 
 An attempt waits for its partition's pace (`pacing.py`), then for a connection, and is then sent
 unless the service is known to be down (`outage.py`). The wait for a connection counts against the
@@ -104,9 +104,8 @@ class Client:
         service: Service,
         operation: str,
         parameters: Json,
-        *,
-        settle: bool = False,
-        backoff: Backoff | None = None,
+        settle: bool,
+        backoff: Backoff | None,
     ) -> Json:
         """Sends a request, and retries it until it succeeds or the time budget is spent.
 

@@ -9,14 +9,14 @@ import asyncio
 import hashlib
 import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import InvalidInputError, Remedy, StorageError
-from . import operations
 from .bucket import LIFETIME_TAG, Bucket
-from .client import Backoff, Client
+from .client import Backoff
 from .failures import RequestError
-from .table import INDEX_KEYS, TABLE_KEYS
+from .table import INDEX_KEYS, TABLE_KEYS, Table
+from .transport import Json
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import type_defs as db
@@ -39,37 +39,33 @@ def _strings(*names: str) -> list[db.AttributeDefinitionTypeDef]:
 
 
 def has_keys(
-    table: db.TableDescriptionTypeDef,
+    description: db.TableDescriptionTypeDef,
     table_or_index: db.TableDescriptionTypeDef | db.GlobalSecondaryIndexDescriptionTypeDef,
     keys: tuple[str, str],
 ) -> bool:
-    are_strings = all(wanted in table["AttributeDefinitions"] for wanted in _strings(*keys))
+    are_strings = all(wanted in description["AttributeDefinitions"] for wanted in _strings(*keys))
     return are_strings and table_or_index["KeySchema"] == _schema(keys)
 
 
 def find_index(
-    table: db.TableDescriptionTypeDef, name: str
+    description: db.TableDescriptionTypeDef, name: str
 ) -> db.GlobalSecondaryIndexDescriptionTypeDef | None:
-    indexes = table.get("GlobalSecondaryIndexes", [])
+    indexes = description.get("GlobalSecondaryIndexes", [])
     return next((index for index in indexes if index["IndexName"] == name), None)
 
 
-async def describe_table(client: Client) -> db.TableDescriptionTypeDef | None:
-    name = client.settings.table_name
+async def describe_table(table: Table) -> db.TableDescriptionTypeDef | None:
     try:
-        return (await operations.DESCRIBE_TABLE.send(client, {"TableName": name}))["Table"]
+        return cast("db.TableDescriptionTypeDef", (await table.request("describe_table"))["Table"])
     except RequestError as error:
         if error.code == "ResourceNotFoundException":
             return None
         raise
 
 
-async def ttl_attribute(client: Client) -> str | None:
+async def ttl_attribute(table: Table) -> str | None:
     """The attribute that the table expires rows by, if it does."""
-    reply = await operations.DESCRIBE_TIME_TO_LIVE.send(
-        client, {"TableName": client.settings.table_name}
-    )
-    found = reply["TimeToLiveDescription"]
+    found = (await table.request("describe_time_to_live"))["TimeToLiveDescription"]
     is_on = found.get("TimeToLiveStatus") in ("ENABLED", "ENABLING")
     return found["AttributeName"] if is_on else None
 
@@ -83,32 +79,32 @@ async def looks() -> AsyncIterator[None]:
         pause = min(pause + 0.25, 5)
 
 
-async def ensure_table(client: Client) -> None:
+async def ensure_table(table: Table) -> None:
     """Returns once rows can be stored, which is also so while the table is `UPDATING`."""
-    name, status = client.settings.table_name, "CREATING"
+    name, status = table.name, "CREATING"
     async for _ in looks():
-        if (table := await describe_table(client)) is None:
-            await _create_table(client)
+        if (description := await describe_table(table)) is None:
+            await _create_table(table)
             continue
-        if not has_keys(table, table, TABLE_KEYS):
+        if not has_keys(description, description, TABLE_KEYS):
             raise InvalidInputError(
                 f"{name!r} has other keys than the strings PK and SK.",
                 option="table_name",
                 remedy="Use another table.",
             )
-        if index_name := client.settings.index_name:
-            _our_index(table, index_name)
-        if (status := table["TableStatus"]) in ("ACTIVE", "UPDATING"):
+        if index_name := table.client.settings.index_name:
+            _our_index(description, index_name)
+        if (status := description["TableStatus"]) in ("ACTIVE", "UPDATING"):
             return
         if status not in ("CREATING", "DELETING"):
             raise StorageError(f"The table {name!r} is {status}: check its KMS key.")
     raise StorageError(f"The table {name!r} is still {status}.", remedy=Remedy.REPEAT_SETUP)
 
 
-async def _create_table(client: Client) -> None:
-    index_name = client.settings.index_name
-    request: db.CreateTableInputTypeDef = {
-        "TableName": client.settings.bare_table_name,
+async def _create_table(table: Table) -> None:
+    index_name = table.client.settings.index_name
+    request: Json = {
+        "TableName": table.client.settings.bare_table_name,
         "BillingMode": "PAY_PER_REQUEST",
         "KeySchema": _schema(TABLE_KEYS),
         "AttributeDefinitions": _strings(*TABLE_KEYS, *(INDEX_KEYS if index_name else ())),
@@ -116,7 +112,7 @@ async def _create_table(client: Client) -> None:
     if index_name:
         request["GlobalSecondaryIndexes"] = [_index(index_name)]
     try:
-        await operations.CREATE_TABLE.send(client, request)
+        await table.request("create_table", **request)
     except RequestError as error:
         if error.code != "ResourceInUseException":  # which says that another process was first
             raise
@@ -131,9 +127,9 @@ def _index(name: str) -> db.CreateGlobalSecondaryIndexActionTypeDef:
 
 
 def _our_index(
-    table: db.TableDescriptionTypeDef, name: str
+    description: db.TableDescriptionTypeDef, name: str
 ) -> db.GlobalSecondaryIndexDescriptionTypeDef | None:
-    if (index := find_index(table, name)) and not has_keys(table, index, INDEX_KEYS):
+    if (index := find_index(description, name)) and not has_keys(description, index, INDEX_KEYS):
         raise InvalidInputError(
             f"{name!r} has other keys than the strings IPK and ISK.",
             option="index_name",
@@ -146,78 +142,73 @@ def is_built(index: db.GlobalSecondaryIndexDescriptionTypeDef) -> bool:
     return index.get("IndexStatus", "ACTIVE") == "ACTIVE" and not index.get("Backfilling")
 
 
-def can_add_index(table: db.TableDescriptionTypeDef) -> bool:
+def can_add_index(description: db.TableDescriptionTypeDef) -> bool:
     """DynamoDB builds one index at a time, and the table is `ACTIVE` for most of that time."""
-    others = table.get("GlobalSecondaryIndexes", [])
-    return table["TableStatus"] == "ACTIVE" and all(map(is_built, others))
+    others = description.get("GlobalSecondaryIndexes", [])
+    return description["TableStatus"] == "ACTIVE" and all(map(is_built, others))
 
 
-async def ensure_index(client: Client, name: str) -> None:
+async def ensure_index(table: Table, name: str) -> None:
     """Returns once the index can be queried."""
     async for _ in looks():
-        if (table := await describe_table(client)) is None:
+        if (description := await describe_table(table)) is None:
             continue  # a description can lag behind the table's creation
-        if index := _our_index(table, name):
+        if index := _our_index(description, name):
             if is_built(index):
                 return
-        elif can_add_index(table):
-            await _add_index(client, table, name)
+        elif can_add_index(description):
+            await _add_index(table, description, name)
     raise StorageError(
         f"The index {name!r} is not built yet, which can take hours on a large table. The table "
-        f"{client.settings.table_name!r} is usable meanwhile: only what looks across threads "
+        f"{table.name!r} is usable meanwhile: only what looks across threads "
         "needs the index.",
         remedy=Remedy.REPEAT_SETUP,
     )
 
 
-async def _add_index(client: Client, table: db.TableDescriptionTypeDef, name: str) -> None:
+async def _add_index(table: Table, description: db.TableDescriptionTypeDef, name: str) -> None:
     wanted = _index(name)
-    if table.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
-        capacity = table["ProvisionedThroughput"]
+    if description.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
+        capacity = description["ProvisionedThroughput"]
         wanted["ProvisionedThroughput"] = {
             "ReadCapacityUnits": capacity["ReadCapacityUnits"],
             "WriteCapacityUnits": capacity["WriteCapacityUnits"],
         }
-    request: db.UpdateTableInputTypeDef = {
-        "TableName": client.settings.table_name,
-        "AttributeDefinitions": _strings(*TABLE_KEYS, *INDEX_KEYS),
-        "GlobalSecondaryIndexUpdates": [{"Create": wanted}],
-    }
     try:
-        await operations.UPDATE_TABLE.send(client, request)
+        await table.request(
+            "update_table",
+            AttributeDefinitions=_strings(*TABLE_KEYS, *INDEX_KEYS),
+            GlobalSecondaryIndexUpdates=[{"Create": wanted}],
+        )
     except RequestError as error:
         # DynamoDB refuses the second of two rivals in several ways, so the table has to tell.
-        now = await describe_table(client) or table
+        now = await describe_table(table) or description
         is_overtaken = find_index(now, name) or not can_add_index(now)
         if not (is_overtaken or error.code == "ResourceInUseException"):
             raise
 
 
-async def ensure_ttl(client: Client) -> None:
+async def ensure_ttl(table: Table) -> None:
     """Turns TTL on even without `ttl_seconds`, because tombstones and leases expire too."""
-    if (attribute := await ttl_attribute(client)) is None:
-        await _turn_ttl_on(client)
-    elif attribute != "ttl" and client.settings.ttl_seconds:
+    if (attribute := await ttl_attribute(table)) is None:
+        await _turn_ttl_on(table)
+    elif attribute != "ttl" and table.client.settings.ttl_seconds:
         raise InvalidInputError(
             "needs a table that expires rows by 'ttl', and "
-            f"{client.settings.table_name!r} expires them by {attribute!r}.",
+            f"{table.name!r} expires them by {attribute!r}.",
             option="ttl_seconds",
             remedy="Use another table.",
         )
 
 
-async def _turn_ttl_on(client: Client) -> None:
-    name = client.settings.table_name
-    request: db.UpdateTimeToLiveInputTypeDef = {
-        "TableName": name,
-        "TimeToLiveSpecification": {"Enabled": True, "AttributeName": "ttl"},
-    }
+async def _turn_ttl_on(table: Table) -> None:
+    name, wanted = table.name, {"Enabled": True, "AttributeName": "ttl"}
     async for _ in looks():
         try:
-            await operations.UPDATE_TIME_TO_LIVE.send(client, request)
+            await table.request("update_time_to_live", TimeToLiveSpecification=wanted)
             return
         except RequestError as error:
-            if await ttl_attribute(client) == "ttl":  # another process was first
+            if await ttl_attribute(table) == "ttl":  # another process was first
                 return
             if error.code != "ResourceInUseException":
                 raise
@@ -242,7 +233,8 @@ def lifecycle_rule(bucket: Bucket, days: int) -> s3.LifecycleRuleTypeDef:
 async def lifecycle(bucket: Bucket) -> s3.GetBucketLifecycleConfigurationOutputTypeDef | None:
     """The bucket's lifecycle configuration, if it has one."""
     try:
-        return await operations.GET_LIFECYCLE.send(bucket.client, {"Bucket": bucket.options.bucket})
+        reply = await bucket.request("get_bucket_lifecycle_configuration")
+        return cast("s3.GetBucketLifecycleConfigurationOutputTypeDef", reply)
     except RequestError as error:
         if error.code == "NoSuchLifecycleConfiguration":
             return None
@@ -295,7 +287,7 @@ async def ensure_lifecycle_rule(bucket: Bucket, days: int) -> None:
     wanted, backoff = lifecycle_rule(bucket, days), Backoff(share=3)
     seen: dict[str, s3.LifecycleRuleOutputTypeDef] = {}
     reads: list[list[s3.LifecycleRuleOutputTypeDef]] = []
-    request: s3.PutBucketLifecycleConfigurationRequestTypeDef = {"Bucket": bucket.options.bucket}
+    request: Json = {}
     while not has_rule(current := await lifecycle(bucket), wanted):
         if backoff.is_spent:
             raise StorageError(
@@ -308,6 +300,6 @@ async def ensure_lifecycle_rule(bucket: Bucket, days: int) -> None:
         if reads[-_AGREEING_READS:] == [rules] * _AGREEING_READS:
             others = [rule for name, rule in seen.items() if name != wanted["ID"]]
             request["LifecycleConfiguration"] = {"Rules": [*others, wanted]}
-            await operations.PUT_LIFECYCLE.send(bucket.client, request)
+            await bucket.request("put_bucket_lifecycle_configuration", **request)
             reads.clear()
         await asyncio.sleep(_READ_PAUSE)

@@ -9,7 +9,7 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import StorageError, brief, damaged
 from ..format import items
@@ -18,15 +18,10 @@ from ..format.keys import Key, Span, partition_prefix
 from ..format.rows import Row
 from ..format.store.rows import StoreRow
 from ..runtime.concurrency import each
-from . import operations
 from .client import Backoff, Client
 from .expressions import Expression, assign, from_wire, key_range, only, render, starts, to_wire
 from .failures import ConditionError
-from .operations import Operation, Reply, Request
 from .transport import Json
-
-if TYPE_CHECKING:
-    from types_boto3_dynamodb import type_defs as db
 
 R = TypeVar("R", bound=Row | StoreRow)
 logger = logging.getLogger("langgraph_dynamodb")
@@ -34,6 +29,12 @@ logger = logging.getLogger("langgraph_dynamodb")
 TABLE_KEYS = ("PK", "SK")
 INDEX_KEYS = ("IPK", "ISK")
 _READS = {"get_item", "batch_get_item", "transact_get_items", "query", "scan"}
+_ACROSS_TABLES = {
+    "batch_get_item",
+    "batch_write_item",
+    "transact_get_items",
+    "transact_write_items",
+}
 _MARKS = ("format", "gen", "sum")  # what `items.is_ours` looks at
 _LARGEST_PAGE = 1000  # a megabyte of small rows takes many times that once it is parsed
 
@@ -87,6 +88,10 @@ class IndexEntry(NamedTuple):
 class Table:
     client: Client
 
+    @property
+    def name(self) -> str:
+        return self.client.settings.table_name
+
     def hurried(self) -> Table:
         """The table with a short retry budget, for cleanup after a call has spent its own."""
         return Table(replace(self.client, is_hurried=True))
@@ -95,22 +100,27 @@ class Table:
         """The table for a request that must not wait behind others, such as a lease's renewal."""
         return Table(replace(self.client, is_urgent=True))
 
+    async def request(
+        self,
+        operation: str,
+        *,
+        settle: bool = False,
+        backoff: Backoff | None = None,
+        **parameters: Any,
+    ) -> Json:
+        """Sends any of the SDK's operations to this table. `Client.request` has the options."""
+        if operation not in _ACROSS_TABLES:
+            parameters = {"TableName": self.name} | parameters
+        return await self.client.request("dynamodb", operation, parameters, settle, backoff)
+
     async def get(self, kind: type[R], key: Key) -> R | None:
-        request: db.GetItemInputTypeDef = {
-            "TableName": self.client.settings.table_name,
-            "Key": _key(key),
-            "ConsistentRead": True,
-        }
-        reply = await self._call(operations.GET_ITEM, request)
+        reply = await self._metered("get_item", Key=_key(key), ConsistentRead=True)
         found = self._ours([reply["Item"]] if "Item" in reply else [])
         return decode_as(kind, found[0]) if found else None
 
     async def get_many(self, keys: Iterable[Key]) -> Rows:
         async def get(chunk: list[Key]) -> list[Json]:
-            request: db.KeysAndAttributesTypeDef = {
-                "Keys": [_key(key) for key in chunk],
-                "ConsistentRead": True,
-            }
+            request = {"Keys": [_key(key) for key in chunk], "ConsistentRead": True}
             replies = await self._batch("batch_get_item", request, "UnprocessedKeys")
             return [i for r in replies for found in r.get("Responses", {}).values() for i in found]
 
@@ -120,12 +130,8 @@ class Table:
         """Reads in a transaction: no other read waits for one that is writing these rows."""
 
         async def get(chunk: list[Key]) -> list[Json]:
-            name = self.client.settings.table_name
-            gets: list[db.TransactGetItemTypeDef] = [
-                {"Get": {"TableName": name, "Key": _key(key)}} for key in chunk
-            ]
-            request: db.TransactGetItemsInputTypeDef = {"TransactItems": gets}
-            reply = await self._call(operations.TRANSACT_GET_ITEMS, request)
+            gets = [{"Get": {"TableName": self.name, "Key": _key(key)}} for key in chunk]
+            reply = await self._metered("transact_get_items", TransactItems=gets)
             return [found["Item"] for found in reply["Responses"] if "Item" in found]
 
         return self._by_key(await each(get, _chunks(keys, 10)))  # ten rows stay under 4 MB
@@ -175,7 +181,7 @@ class Table:
         """The start of a span, in one request, for a reader that chooses where to go on."""
         request = render(KeyCondition=key_range(TABLE_KEYS, *span), Projection=_narrowed(names))
         request |= {"ConsistentRead": True, "Limit": min(limit, _LARGEST_PAGE)}
-        reply = await self._request("query", **request)
+        reply = await self._metered("query", **request)
         # No key of ours is another with only "#" added, and no other character sorts below that.
         last = from_wire(reply.get("LastEvaluatedKey", {})).get("SK")
         rest = span._replace(low=f"{last}#") if last and last < span.high else None
@@ -187,7 +193,7 @@ class Table:
         """The rows that a vector index finds closest, with their distances. It may lag."""
         request = render(SearchCondition=where) | {"IndexName": index_name, "TopK": count}
         request["SearchVector"] = to_wire({"vector": vector})["vector"]["L"]
-        hits = (await self._request("search_vectors", **request))["SearchResults"]
+        hits = (await self._metered("search_vectors", **request))["SearchResults"]
         found = [(from_wire(hit["Item"]), hit["Score"]) for hit in hits]
         return [(Key(item["PK"], item["SK"]), distance) for item, distance in found]
 
@@ -212,17 +218,17 @@ class Table:
     async def put(
         self, row: Row | StoreRow, condition: Expression | None = None, *, settle: bool = False
     ) -> None:
-        await self._request("put_item", settle, **self._action(Put(row, condition)))
+        await self._metered("put_item", settle=settle, **self._action(Put(row, condition)))
 
     async def transact(self, actions: Sequence[Action]) -> None:
         """All or nothing. The token is drawn once, so a retry cannot apply it twice."""
-        name = {"TableName": self.client.settings.table_name}
+        name = {"TableName": self.name}
         entries = [{_IN_TRANSACTION[type(one)]: name | self._action(one)} for one in actions]
         token = secrets.token_hex(18)
         checked = [one.key for one in actions if isinstance(one, Check)]
         named = (one.row.key if isinstance(one, Put) else one.key for one in actions)
         async with self.client.traffic.turn(checked, named):
-            await self._send(
+            await self._metered(
                 "transact_write_items", TransactItems=entries, ClientRequestToken=token
             )
 
@@ -238,16 +244,14 @@ class Table:
         """Unconditional, so only for rows whose keys are never used again."""
 
         async def delete(chunk: list[Key]) -> None:
-            request: list[db.WriteRequestTypeDef] = [
-                {"DeleteRequest": {"Key": _key(key)}} for key in chunk
-            ]
+            request = [{"DeleteRequest": {"Key": _key(key)}} for key in chunk]
             await self._batch("batch_write_item", request, "UnprocessedItems")
 
         await each(delete, _chunks(keys, 25))
 
     async def _if_met(self, operation: str, key: Key, expressions: Json) -> bool:
         try:
-            await self._request(operation, Key=_key(key), **expressions)
+            await self._metered(operation, Key=_key(key), **expressions)
         except ConditionError:
             return False
         return True
@@ -282,8 +286,7 @@ class Table:
     ) -> AsyncIterator[list[Json]]:
         """Pages start at `limit` rows and grow, for readers that may need only the first few."""
         while True:
-            page = await self._request(operation, **request, **{"Limit": limit} if limit else {})
-            reply = cast("db.QueryOutputTypeDef | db.ScanOutputTypeDef", page)
+            reply = await self._metered(operation, **request, **{"Limit": limit} if limit else {})
             yield reply["Items"]
             if "LastEvaluatedKey" not in reply:
                 return
@@ -291,12 +294,11 @@ class Table:
             limit = limit and min(4 * limit, _LARGEST_PAGE)
 
     async def _batch(self, operation: str, request: object, left_over: str) -> list[Json]:
-        remaining: Json = {self.client.settings.table_name: request}
+        remaining: Json = {self.name: request}
         replies, backoff = [], self.client.backoff()
         while True:
-            replies.append(
-                reply := await self._send(operation, False, backoff, RequestItems=remaining)
-            )
+            reply = await self._metered(operation, backoff=backoff, RequestItems=remaining)
+            replies.append(reply)
             sent, remaining = remaining, reply.get(left_over, {})
             if not remaining:
                 return replies
@@ -304,33 +306,17 @@ class Table:
                 backoff = self.client.backoff()  # a reply also stops short at a partition's 1 MB
             if not await backoff.pause():
                 raise StorageError(
-                    f"The table {self.client.settings.table_name!r} kept throttling a batch: "
+                    f"The table {self.name!r} kept throttling a batch: "
                     "raise its capacity, or try again later."
                 )
             self.client.usage.retries += 1
 
-    async def _call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
-        """`_send`, with the types of the request and the reply checked."""
-        return cast(Reply, await self._send(operation.name, **request))
-
-    async def _request(self, operation: str, settle: bool = False, /, **request: object) -> Json:
-        name = self.client.settings.table_name
-        return await self._send(operation, settle, TableName=name, **request)
-
-    async def _send(
-        self,
-        operation: str,
-        settle: bool = False,
-        backoff: Backoff | None = None,
-        /,
-        **request: object,
-    ) -> Json:
+    async def _metered(self, operation: str, **request: Any) -> Json:
+        """A request for rows, whose capacity units are added to the call's usage."""
         usage = self.client.usage
         if usage.is_reported or operation == "batch_write_item":  # `pacing.py` needs to know
             request["ReturnConsumedCapacity"] = "TOTAL"
-        reply = await self.client.request(
-            "dynamodb", operation, request, settle=settle, backoff=backoff
-        )
+        reply = await self.request(operation, **request)
         consumed = reply.get("ConsumedCapacity", [])
         for entry in consumed if isinstance(consumed, list) else [consumed]:
             if operation in _READS:

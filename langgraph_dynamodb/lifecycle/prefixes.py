@@ -7,15 +7,12 @@ report success. A backup of nothing is then trusted until the day that it is nee
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from ..aws import operations
+from ..aws.transport import Json
 from ..errors import InvalidInputError
 from ..format.keys import unescape
 from ..operation.context import Context
-
-if TYPE_CHECKING:
-    from types_boto3_dynamodb import type_defs as db
 
 _MARKS = {"thread": "THREAD", "item": "STORE"}
 _MOST_NAMED = 3
@@ -23,13 +20,9 @@ _MOST_NAMED = 3
 
 async def partitions(context: Context, kind: Literal["thread", "item"]) -> AsyncIterator[str]:
     """The partition key of each row of a thread, or of the store, under any key prefix."""
-    request: db.ScanInputTypeDef = {
-        "TableName": context.settings.table_name,
-        "ConsistentRead": True,
-        "ProjectionExpression": "PK",
-    }
+    request: Json = {"ConsistentRead": True, "ProjectionExpression": "PK"}
     while True:
-        page = await operations.SCAN.send(context.table.client, request)
+        page = await context.table.request("scan", **request)
         for item in page["Items"]:
             match item["PK"].get("S", "").split("#"):
                 case [mark, _, _] if mark == _MARKS[kind]:

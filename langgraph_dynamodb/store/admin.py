@@ -77,7 +77,7 @@ class StoreAdmin:
 async def store_setup(context: Context, index: Json | None) -> None:
     await setup(context)
     if index:
-        await vector_index.ensure(context.table.client, index)
+        await vector_index.ensure(context.table, index)
 
 
 def _everything(context: Context) -> Subtree:
@@ -114,7 +114,7 @@ async def store_diagnose(context: Context, index: Json | None) -> list[Finding]:
 async def _check_index(context: Context, wanted: Json) -> Finding:
     check, name = "vector index", wanted["IndexName"]
     try:
-        table = await provisioning.describe_table(context.table.client)
+        table = await provisioning.describe_table(context.table)
     except RequestError as error:
         return not_checked(error, check, "dynamodb:DescribeTable")
     if (index := vector_index.find(table or {}, name)) is None:

@@ -20,7 +20,6 @@ from dataclasses import dataclass, field, replace
 from ...archive.location import Location, backend_at
 from ...archive.report import ArchiveReport, Progress, ReportBuilder, notice
 from ...archive.rules import canonical
-from ...aws import operations
 from ...aws.table import decode_as
 from ...errors import CorruptDataError, InvalidInputError, PayloadTooLargeError
 from ...format.store.keys import Place, Subtree
@@ -39,8 +38,8 @@ async def store_backup(
     context: Context, location: Location, subtree: Subtree, verify: bool, progress: Progress | None
 ) -> ArchiveReport:
     check(progress)
-    backend, name = backend_at(context, location), context.settings.table_name
-    reply = await operations.DESCRIBE_TABLE.send(context.table.client, {"TableName": name})
+    backend = backend_at(context, location)
+    reply = await context.table.request("describe_table")
     created = f"{reply['Table']['CreationDateTime'].timestamp():.3f}"
     empty = Manifest(reply["Table"]["TableArn"], created, subtree.key_prefix, subtree.namespace)
     while True:

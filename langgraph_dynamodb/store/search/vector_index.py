@@ -14,9 +14,9 @@ from typing import Any
 import botocore.session
 
 from ...aws import provisioning
-from ...aws.client import Client
 from ...aws.expressions import Expression, equal
 from ...aws.failures import RequestError
+from ...aws.table import Table
 from ...aws.transport import Json
 from ...checks import checked_count
 from ...errors import InvalidInputError, Remedy, StorageError
@@ -126,13 +126,13 @@ def difference(found: Json, wanted: Json) -> str | None:
     return None if has_schema else "SearchSchema"
 
 
-async def ensure(client: Client, wanted: Json) -> None:
+async def ensure(table: Table, wanted: Json) -> None:
     """Adds the index to the table if it is missing, and waits until it can be searched."""
     name = wanted["IndexName"]
     async for _ in provisioning.looks():
-        if (table := await provisioning.describe_table(client)) is None:
+        if (description := await provisioning.describe_table(table)) is None:
             continue  # a description can lag behind the table's creation
-        if found := find(table, name):
+        if found := find(description, name):
             if part := difference(found, wanted):
                 raise InvalidInputError(
                     f"{name!r} exists, and its {part} is not what this store needs.",
@@ -141,12 +141,12 @@ async def ensure(client: Client, wanted: Json) -> None:
                 )
             if is_ready(found):
                 return
-        elif table.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
+        elif description.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
             raise InvalidInputError(
                 "needs a table that is billed on demand.", option="vector_index"
             )
-        elif provisioning.can_add_index(table):
-            await _create(client, wanted)
+        elif provisioning.can_add_index(description):
+            await _create(table, wanted)
     raise StorageError(
         f"The vector index {name!r} is still being built. The table is usable meanwhile: only "
         "searches with a query need the index.",
@@ -154,19 +154,18 @@ async def ensure(client: Client, wanted: Json) -> None:
     )
 
 
-async def _create(client: Client, wanted: Json) -> None:
+async def _create(table: Table, wanted: Json) -> None:
     names = VECTOR_PARTITION, *VECTOR_FILTERS
-    request = {
-        "TableName": client.settings.table_name,
+    request: Json = {
         "AttributeDefinitions": [{"AttributeName": name, "AttributeType": "S"} for name in names],
         "VectorIndexUpdates": [{"Create": wanted}],
     }
     try:
-        await client.request("dynamodb", "update_table", request)
+        await table.request("update_table", **request)
     except RequestError as error:
         # Another process may have got there first.
-        table = await provisioning.describe_table(client) or {}
-        if error.code != "ResourceInUseException" and not find(table, wanted["IndexName"]):
+        description = await provisioning.describe_table(table) or {}
+        if error.code != "ResourceInUseException" and not find(description, wanted["IndexName"]):
             raise StorageError(
                 f"The vector index {wanted['IndexName']!r} cannot be created. {error.__cause__}"
             ) from error.__cause__
