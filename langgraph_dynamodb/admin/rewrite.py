@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ..archive.report import THREAD_FAULTS, ArchiveReport, Progress, ReportBuilder, notice
+from ..archive.report import THREAD_FAULTS, ArchiveReport, ReportBuilder, notice
 from ..checkpoints import arguments
 from ..errors import AncestorExpiredError, InvalidInputError, UnserializableError
 from ..format.codec import Codec
 from ..format.keys import Thread
 from ..lifecycle.rewrite import rewrite_thread
 from ..operation.context import Context
+from ..runtime.progress import Progress, ProgressCallback, for_each
 from . import inspection
 
 _MISSING = "It has no checkpoints. Check the id and the key_prefix."
@@ -23,14 +24,14 @@ async def rewrite(
     context: Context,
     thread_ids: Iterable[object] | None,
     previous_serde: SerializerProtocol | None,
-    progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> ArchiveReport:
     if previous_serde is not None:
         if not hasattr(previous_serde, "loads_typed"):
             raise InvalidInputError("must have the method loads_typed.", option="previous_serde")
         context = replace(context, codec=replace(context.codec, previous=Codec.of(previous_serde)))
     named = None if thread_ids is None else arguments.threads(context, thread_ids)
-    results = ReportBuilder(progress)
+    progress, results = Progress(on_progress), ReportBuilder()
 
     async def threads() -> AsyncIterator[Thread]:
         if named is None:
@@ -51,5 +52,5 @@ async def rewrite(
             results.fail(thread.id, error)
         return thread.id
 
-    await results.for_each(threads(), rewrite_one)
+    await for_each(threads(), rewrite_one, progress)
     return results.finish(None)

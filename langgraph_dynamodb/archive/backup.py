@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..aws.expressions import equal, starts
 from ..catalog.erasure import threads_of
@@ -21,12 +22,13 @@ from ..lifecycle.prefixes import check_key_prefix
 from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.ids import new_id
+from ..runtime.progress import Progress, ProgressCallback, for_each
 from ..thread import generations
 from ..thread.heads import is_in_use
 from . import erased_owners
 from .backend import Backend
 from .location import Location, backend_at
-from .report import THREAD_FAULTS, ArchiveReport, Progress, ReportBuilder, notice
+from .report import THREAD_FAULTS, ArchiveReport, ReportBuilder, notice
 from .rules import archive_manifest, canonical
 from .rules.archive_manifest import ArchiveManifest
 from .thread_backup import BackupJob, ThreadBackup
@@ -49,21 +51,18 @@ async def backup(
     location: Location,
     thread_ids: Iterable[object] | None,
     verify: bool,
-    progress: Progress | None,
+    on_progress: ProgressCallback | None,
     owner: object = None,
 ) -> ArchiveReport:
-    backend, results, began = (
-        backend_at(context, location),
-        ReportBuilder(progress),
-        clock.milliseconds(),
-    )
-    named = await _named(context, thread_ids, owner)
-    arn, made = await _describe(context)
+    backend, progress = backend_at(context, location), Progress(on_progress)
+    results, began = ReportBuilder(), clock.milliseconds()
+    named = await _named_threads(context, thread_ids, owner)
+    arn, created = await identify_table(context)
     if named is None and await anext(folder_names(backend), None) is None:
         await check_key_prefix(context, "thread")  # before the archive is bound to a wrong one
     manifest_file = _ManifestFile(backend, ArchiveManifest(arn, context.settings.key_prefix, began))
     found = await manifest_file.update(lambda current: current)
-    table = canonical.sha256(canonical.line([arn, found.key_prefix, made]))[:16]
+    table = canonical.sha256(canonical.line([arn, found.key_prefix, created]))[:16]
     job = BackupJob(new_id(), context, backend, table, results, verify)
     indexed = context.settings.index_name and not verify
     since = archive_manifest.changes_since(found, began) if indexed else None
@@ -73,22 +72,22 @@ async def backup(
             await manifest_file.update(lambda current: replace(current, incomplete=True))
         return thread.id
 
-    await results.for_each(_threads(context, named, since), back_up)
+    await for_each(_threads_to_back_up(context, named, since), back_up, progress)
     if thread_ids is None:
-        await erased_owners.erase(job, found.cursor)
+        await erased_owners.erase_from_archive(job, found.cursor)
     if named is None:
-        if (lapsed := archive_manifest.has_lapsed(found, clock.milliseconds())) or verify:
-            await ReportBuilder(None).for_each(
-                folder_names(backend), lambda name: _check_archived(job, name, lapsed)
+        unsure = archive_manifest.may_have_missed_deletions(found, clock.milliseconds())
+        if unsure or verify:
+            await for_each(
+                folder_names(backend), lambda name: _check_archived_thread(job, name, unsure)
             )
         if not results.failed:
-            found = await manifest_file.update(
-                lambda current: archive_manifest.advanced(current, began, full_pass=since is None)
-            )
+            advance = partial(archive_manifest.advance_cursor, began=began, full_pass=since is None)
+            found = await manifest_file.update(advance)
     return results.finish(found.cursor)
 
 
-async def _named(
+async def _named_threads(
     context: Context, thread_ids: Iterable[object] | None, owner: object
 ) -> list[Thread] | None:
     """None for a backup of all threads."""
@@ -99,7 +98,7 @@ async def _named(
     return await threads_of(context, owner_digest(arguments.checked_owner("owner", owner)))
 
 
-async def _describe(context: Context) -> tuple[str, str]:
+async def identify_table(context: Context) -> tuple[str, str]:
     """The table's ARN and creation time. A name alone can recur in another region or account."""
     table = (await context.table.request("describe_table"))["Table"]
     return table["TableArn"], f"{table['CreationDateTime'].timestamp():.3f}"
@@ -115,7 +114,7 @@ class _ManifestFile:
         while True:
             file = await self._backend.read(archive_manifest.NAME, canonical.DOCUMENT_LIMIT)
             changed = change(self._decode_own(file.data) if file else self._initial)
-            data = archive_manifest.encode(changed)
+            data = changed.encode()
             if file and file.data == data:
                 return changed
             if await self._backend.swap(archive_manifest.NAME, data, file and file.version):
@@ -137,7 +136,7 @@ class _ManifestFile:
         return found
 
 
-async def _threads(
+async def _threads_to_back_up(
     context: Context, named: Iterable[Thread] | None, since: int | None
 ) -> AsyncIterator[Thread]:
     if named is not None:
@@ -187,7 +186,7 @@ async def _back_up_thread(job: BackupJob, thread: Thread, *, is_named: bool) -> 
     return False
 
 
-async def _check_archived(job: BackupJob, name: str, lapsed: bool) -> None:
+async def _check_archived_thread(job: BackupJob, name: str, unsure: bool) -> None:
     """Checks an archived thread that may be gone from the table, and so was not backed up."""
     thread_id = None
     try:
@@ -200,7 +199,7 @@ async def _check_archived(job: BackupJob, name: str, lapsed: bool) -> None:
         control = await generations.read(job.context, job.context.thread(thread_id))
         if await is_in_use(job.context, control):
             return
-        if lapsed:
+        if unsure:
             job.results.skipped.append(notice(thread_id, "unsure", _UNSURE))
         for part in folder.parts:
             if not (await folder.holds(part, verify=job.verify) or await folder.was_replaced()):

@@ -15,8 +15,8 @@ from ..format.rows import Erasure
 from ..format.rows.owners import erasure_key, erasures_of
 from ..operation.context import Context
 from ..runtime import clock
+from ..runtime.progress import for_each
 from ..thread import roots
-from .report import ReportBuilder
 from .rules.archive_manifest import MARGIN
 from .rules.thread_manifest import ThreadManifest
 from .thread_backup import BackupJob
@@ -28,10 +28,10 @@ async def was_erased(context: Context, manifest: ThreadManifest) -> bool:
     if manifest.owner is None:
         return False
     key = erasure_key(context.settings.key_prefix, manifest.owner)
-    return _covers(await context.table.get(Erasure, key), manifest)
+    return _was_copied_before(await context.table.get(Erasure, key), manifest)
 
 
-async def erase(job: BackupJob, cursor: int | None) -> None:
+async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
     """Runs after the table's threads were backed up, so that each manifest has the present owner.
 
     It opens every manifest, and so runs only if an owner was erased since the cursor.
@@ -47,7 +47,7 @@ async def erase(job: BackupJob, cursor: int | None) -> None:
 
     async def attempt(folder: ThreadFolder) -> bool:
         old = folder.manifest
-        if not (old and old.thread and _covers(erasures.get(old.owner or ""), old)):
+        if not (old and old.thread and _was_copied_before(erasures.get(old.owner or ""), old)):
             await folder.remove_unused()  # an earlier erasure may have been cut short
             return True
         if await _is_in_table(context, old.thread):
@@ -58,10 +58,10 @@ async def erase(job: BackupJob, cursor: int | None) -> None:
         return is_done
 
     if erasures:
-        await ReportBuilder(None).for_each(folder_names(job.backend), erase_folder)
+        await for_each(folder_names(job.backend), erase_folder)
 
 
-def _covers(erasure: Erasure | None, manifest: ThreadManifest) -> bool:
+def _was_copied_before(erasure: Erasure | None, manifest: ThreadManifest) -> bool:
     return erasure is not None and manifest.observed <= erasure.at
 
 

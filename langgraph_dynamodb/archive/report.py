@@ -1,38 +1,31 @@
-"""What a backup or a restore tells its caller, and which failures it continues past."""
+"""What a backup, a restore or a rewrite tells its caller, and which failures it continues past."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ..errors import (
     AncestorExpiredError,
     CorruptDataError,
     DynamoDBSaverError,
-    InvalidInputError,
     PayloadTooLargeError,
     ThreadBusyError,
     UnsupportedFormatError,
     brief,
     compose,
 )
-from ..runtime.concurrency import apart, together
 
-T = TypeVar("T")
 logger = logging.getLogger("langgraph_dynamodb")
 
-Progress = Callable[[str], object]
 Reason = Literal[
     "damaged", "unsupported", "busy", "missing", "foreign", "occupied", "deleted", "unsure"
 ]
 # These errors concern one thread, so the others are still done. Any other error, such as a failure
 # of the service, would fail the next thread too, and so ends the backup or restore.
 THREAD_FAULTS = (CorruptDataError, UnsupportedFormatError, PayloadTooLargeError, ThreadBusyError)
-_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -87,9 +80,8 @@ class ArchiveError(DynamoDBSaverError):
 
 @dataclass
 class ReportBuilder:
-    """Collects the counts and notices of a backup or a restore while it runs."""
+    """Collects the counts and notices of a backup, a restore or a rewrite while it runs."""
 
-    progress: Progress | None
     copied: int = 0
     unchanged: int = 0
     erased: int = 0
@@ -98,10 +90,6 @@ class ReportBuilder:
     lost_ttl: int = 0  # threads that had a TTL, and were restored with none
     skipped: list[ThreadNotice] = field(default_factory=list)
     failed: list[ThreadNotice] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if not (self.progress is None or callable(self.progress)):
-            raise InvalidInputError("progress must be a function that takes a thread's id.")
 
     def count_part(self, size: int) -> None:
         self.parts += 1
@@ -114,24 +102,6 @@ class ReportBuilder:
         self.failed.append(
             notice(thread_id, reason, compose(error.option, error.problem), error.remedy)
         )
-
-    async def for_each(
-        self, threads: AsyncIterator[T], handle: Callable[[T], Awaitable[str | None]]
-    ) -> None:
-        """Handles a few threads at a time. `handle` returns the id to report as progress."""
-        source_lock, progress_lock = asyncio.Lock(), asyncio.Lock()
-
-        async def worker() -> None:
-            while True:
-                async with source_lock:
-                    thread = await anext(threads, None)
-                if thread is None:
-                    return
-                if (thread_id := await handle(thread)) and self.progress:
-                    async with progress_lock:
-                        await apart(self.progress, thread_id)
-
-        await together(worker() for _ in range(_AT_ONCE))
 
     def finish(self, cursor: int | None, what: str = "Threads") -> ArchiveReport:
         """Raises if any thread failed, because a caller might never look at a returned report."""

@@ -22,13 +22,14 @@ from ..format.keys import Thread
 from ..format.rows import Control
 from ..lifecycle.staging import TargetNotEmpty, staged
 from ..operation.context import Context
+from ..runtime.progress import Progress, ProgressCallback, for_each
 from ..thread import generations
 from ..thread.heads import is_in_use
 from .backend import Backend
 from .buffer import RecordBuffer, record_buffer
 from .erased_owners import was_erased
 from .location import Location, backend_at
-from .report import THREAD_FAULTS, ArchiveReport, Progress, Reason, ReportBuilder, notice
+from .report import THREAD_FAULTS, ArchiveReport, Reason, ReportBuilder, notice
 from .rules import archive_manifest, thread_manifest
 from .rules.canonical import DOCUMENT_LIMIT, damaged
 from .rules.decisions import status_of
@@ -49,13 +50,14 @@ async def restore(
     location: Location,
     thread_ids: Iterable[object] | None,
     revive: bool,
-    progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> ArchiveReport:
-    backend, results = backend_at(context, location), ReportBuilder(progress)
+    backend, progress = backend_at(context, location), Progress(on_progress)
+    results = ReportBuilder()
     named = None if thread_ids is None else arguments.threads(context, thread_ids)
     if not isinstance(revive, bool):
         raise InvalidInputError("revive must be True or False.")
-    cursor = await _cursor(backend, location)
+    cursor = await _read_cursor(backend, location)
     if cursor is None and named is None:
         logger.warning("No backup of all threads is known to have finished in this archive.")
 
@@ -66,16 +68,17 @@ async def restore(
             async for name in folder_names(backend):
                 yield name, None
 
-    await results.for_each(
-        wanted(), lambda one: _ThreadRestore(context, backend, results, revive, *one).run()
-    )
+    async def restore_one(folder_and_id: tuple[str, str | None]) -> str | None:
+        return await _ThreadRestore(context, backend, results, revive, *folder_and_id).run()
+
+    await for_each(wanted(), restore_one, progress)
     if results.lost_ttl:
         problem = f"Threads that had a TTL, and now never expire: {results.lost_ttl:,}."
         logger.warning("%s", InvalidInputError(problem, remedy=Remedy.REWRITE_WITH_TTL))
     return results.finish(cursor)
 
 
-async def _cursor(backend: Backend, location: Location) -> int | None:
+async def _read_cursor(backend: Backend, location: Location) -> int | None:
     """None if `archive.json` is lost or damaged. Threads can be restored without that file."""
     if file := await backend.read(archive_manifest.NAME, DOCUMENT_LIMIT):
         try:

@@ -16,7 +16,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -31,7 +31,8 @@ from ..format.rows import Control
 from ..lifecycle.staging import OvertakenError, TargetNotEmpty, staged
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
-from ..runtime.concurrency import apart, each
+from ..runtime.concurrency import each
+from ..runtime.progress import Progress, ProgressCallback
 from ..thread import generations
 from ..thread.heads import is_in_use
 from . import leftovers
@@ -45,14 +46,15 @@ logger = logging.getLogger("langgraph_dynamodb")
 
 @dataclass(frozen=True)
 class MigrationReport:
-    """How many threads had each outcome."""
+    """How many threads, or items of a store, had each outcome."""
 
     moved: int = 0
     present: int = 0  # already here, and left as they are
     gone: int = 0  # deleted here, or moved once and since expired
     missing: int = 0  # the other saver has no checkpoint of them
     removed: int = 0  # of those above, deleted from the other saver because that was asked for
-    # The ids of those that went on in the other saver after they moved. Both copies are left alone.
+    # The names of those that differ in the source, as when it was used after the move.
+    # Both copies are kept.
     diverged: tuple[str, ...] = ()
 
 
@@ -66,10 +68,10 @@ async def migrate_from(
     context: Context,
     other: BaseCheckpointSaver[Any],
     thread_ids: Sequence[Any] | None,
-    progress: Callable[[str], object] | None,
+    on_progress: ProgressCallback | None,
     remove_source: bool,
 ) -> MigrationReport:
-    source = SourceSaver(checked_source("other", other))
+    source, progress = SourceSaver(checked_source("other", other)), Progress(on_progress)
     check_removal(context, other, remove_source)
     if thread_ids is None:
         thread_ids = await source.thread_ids()
@@ -94,11 +96,10 @@ async def migrate_from(
         except Exception as error:
             error.add_note(f"This happened while migrating thread {brief(thread.id)}.")
             raise
-        if progress:
-            await apart(progress, thread.id)
+        await progress.report(thread.id)
 
     await each(migrate, named, width=4)
-    return report_of(counts, diverged, "Threads")
+    return finish_report(counts, diverged, "Threads")
 
 
 def check_removal(context: Context, other: object, remove_source: object) -> None:
@@ -119,10 +120,10 @@ def check_removal(context: Context, other: object, remove_source: object) -> Non
         )
 
 
-def report_of(counts: Counter[str], diverged: Sequence[str], noun: str) -> MigrationReport:
+def finish_report(counts: Counter[str], diverged: Sequence[str], noun: str) -> MigrationReport:
     if diverged:
         logger.warning(
-            "%s that went on in the source after they were moved, or differ there: %d, such as %s.",
+            "%s that differ in the source: %d, such as %s. Both copies were kept.",
             *(noun, len(diverged), brief(min(diverged))),
         )
     return MigrationReport(**counts, diverged=tuple(sorted(diverged)))
@@ -152,7 +153,7 @@ async def move_thread(
                 context, thread, origin, permanent=True, accepts=_may_fall_back
             ) as staging:
                 await Transfer(context, source, thread_id, staging).run(checkpoints)
-                if _progress(await source.get(thread_id)) != _progress(newest):
+                if _position(await source.get(thread_id)) != _position(newest):
                     raise Stale(thread)
         except TargetNotEmpty:
             raise Stale(thread) from None
@@ -167,7 +168,7 @@ async def move_thread(
             wait_seconds *= 2  # so that two workers cannot overtake each other for ever
 
 
-def _progress(found: CheckpointTuple | None) -> object:
+def _position(found: CheckpointTuple | None) -> object:
     return found and (found.checkpoint["id"], len(found.pending_writes or ()))
 
 

@@ -133,7 +133,7 @@ def test_the_most_parts_and_the_longest_id_fit_in_a_manifest():
         "\x7f" * 2048, "f" * 16, 10**13, 10**9, 10**13, "r" * 16
     )
     manifest = replace(manifest, parts=tuple(entries))
-    assert len(data := thread_manifest.encode(manifest)) <= canonical.DOCUMENT_LIMIT
+    assert len(data := manifest.encode()) <= canonical.DOCUMENT_LIMIT
     assert thread_manifest.decode(thread_manifest.folder_of(manifest.thread), data) == manifest
 
 
@@ -142,18 +142,14 @@ def test_thread_manifests(name):
     vector = VECTORS["heads"][name]
     listed = tuple(parts.Part(*entry) for entry in vector["fields"]["parts"])
     manifest = thread_manifest.ThreadManifest(**vector["fields"] | {"parts": listed})
-    assert thread_manifest.encode(manifest).decode() == vector["bytes"]
+    assert manifest.encode().decode() == vector["bytes"]
     assert thread_manifest.decode(vector["folder"], vector["bytes"].encode()) == manifest
 
 
 def test_the_manifest():
     vector = VECTORS["manifest"]
-    assert (
-        archive_manifest.encode(
-            found := archive_manifest.ArchiveManifest(**vector["fields"])
-        ).decode()
-        == vector["bytes"]
-    )
+    found = archive_manifest.ArchiveManifest(**vector["fields"])
+    assert found.encode().decode() == vector["bytes"]
     assert archive_manifest.decode(vector["bytes"].encode()) == found
 
 

@@ -89,9 +89,9 @@ DOCUMENTS = pytest.mark.parametrize(
         (
             THREAD_MANIFEST,
             lambda data: thread_manifest.decode(FOLDER, data),
-            thread_manifest.encode,
+            thread_manifest.ThreadManifest.encode,
         ),
-        (MANIFEST, archive_manifest.decode, archive_manifest.encode),
+        (MANIFEST, archive_manifest.decode, archive_manifest.ArchiveManifest.encode),
     ],
     ids=["thread manifest", "archive manifest"],
 )

@@ -117,7 +117,7 @@ STORE_MUTATIONS = {
         _VECTORS + "test_an_item_that_changes_during_a_search_has_the_score_of_its_new_value",
     ),
     "leaving live items alone in a restore": (
-        "store/bulk/archive.py",
+        "store/bulk/folder.py",
         ('lifetime, "nothing", times', 'lifetime, "anything", times'),
         _BACKUP + "test_a_restore_overwrites_nothing_and_can_take_one_prefix",
     ),

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ...format import expiry
 from . import canonical
-from .canonical import parsing, typed
+from .canonical import parsing, typed, typed_time
 
 NAME = "archive.json"
 
@@ -25,9 +25,8 @@ class ArchiveManifest:
     cursor: int | None = None  # when the last backup that covered every thread began
     incomplete: bool = False  # whether some thread's manifest says that it has no copy
 
-
-def encode(manifest: ArchiveManifest) -> bytes:
-    return canonical.document(asdict(manifest))
+    def encode(self) -> bytes:
+        return canonical.document(asdict(self))
 
 
 def decode(data: bytes) -> ArchiveManifest:
@@ -37,27 +36,27 @@ def decode(data: bytes) -> ArchiveManifest:
             table=typed(fields["table"], str),
             key_prefix=typed(fields["key_prefix"], str),
             created=typed(fields["created"], int),
-            cursor=None if fields["cursor"] is None else typed(fields["cursor"], int),
+            cursor=typed_time(fields["cursor"]),
             incomplete=typed(fields["incomplete"], bool),
         )
-        if encode(manifest) != data or (manifest.cursor or 0) >= 10**14:
+        if manifest.encode() != data:
             raise ValueError
     return manifest
 
 
-def has_lapsed(manifest: ArchiveManifest, now: int) -> bool:
+def may_have_missed_deletions(manifest: ArchiveManifest, now: int) -> bool:
     """Whether a thread could have been deleted since the cursor, and its tombstone have expired."""
     return now - (manifest.cursor or manifest.created) + MARGIN > expiry.TOMBSTONE_SECONDS * 1000
 
 
 def changes_since(manifest: ArchiveManifest, now: int) -> int | None:
     """The time from which to read the index, or None if the whole table must be scanned."""
-    if manifest.cursor is None or manifest.incomplete or has_lapsed(manifest, now):
+    if manifest.cursor is None or manifest.incomplete or may_have_missed_deletions(manifest, now):
         return None
     # A cursor far ahead was set by a wrong clock, and says nothing of when that backup ran.
     return None if manifest.cursor > now + MARGIN else max(0, min(manifest.cursor, now) - MARGIN)
 
 
-def advanced(manifest: ArchiveManifest, began: int, *, full_pass: bool) -> ArchiveManifest:
-    """Advances the cursor, after a backup in which every thread was copied or unchanged."""
+def advance_cursor(manifest: ArchiveManifest, began: int, *, full_pass: bool) -> ArchiveManifest:
+    """Gives the manifest that follows a backup in which every thread was copied or unchanged."""
     return replace(manifest, cursor=began, incomplete=manifest.incomplete and not full_pass)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ...errors import CorruptDataError, UnsupportedFormatError
 
@@ -28,6 +29,20 @@ def typed(value: Any, kind: type[T]) -> T:
     if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**63):
         raise TypeError
     return value
+
+
+def typed_time(value: Any) -> int | None:
+    """Accepts None, or a number of milliseconds that is small enough to become a `datetime`."""
+    if value is not None and typed(value, int) >= 10**14:
+        raise ValueError
+    return cast("int | None", value)
+
+
+def typed_sha256(value: Any) -> str:
+    """A part's hash becomes part of a path, so it must be nothing but a hash."""
+    if not re.fullmatch("[0-9a-f]{64}", value):
+        raise ValueError
+    return typed(value, str)
 
 
 def damaged(what: str) -> CorruptDataError:

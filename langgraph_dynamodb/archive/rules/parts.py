@@ -34,7 +34,11 @@ class Part(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.sha256}.{self.serial}.jsonl"
+        return file_name(self.sha256, self.serial)
+
+
+def file_name(digest: str, serial: int) -> str:
+    return f"{digest}.{serial}.jsonl"
 
 
 def serial_in(name: str) -> int | None:

@@ -1,21 +1,14 @@
-"""A thread's manifest: the one file that says which parts make up the thread.
-
-Invariant: a manifest's serial is greater than that of the manifest that it replaces, and it names
-only that manifest's parts and new parts of its own serial. So a part that the current manifest does
-not name, and whose serial is no greater, will never be named again. It can be removed without a
-clock or a lock.
-"""
+"""A thread's manifest: the one file that says which parts make up the thread."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 
 from . import canonical
-from .canonical import damaged, parsing, typed
-from .parts import PART_LIMIT, Part, serial_in
+from .canonical import damaged, parsing, typed, typed_sha256
+from .parts import PART_LIMIT, Part
 
 NAME = "head.json"
 
@@ -42,6 +35,14 @@ class ThreadManifest:
         """Identifies the thread's content: it changes only when the records do."""
         return canonical.sha256(canonical.line([part.sha256 for part in self.parts]))[:32]
 
+    def encode(self) -> bytes:
+        fields = asdict(self) | {"records": self.records}
+        if self.owner is None:  # so that the manifest of a thread with no owner stays in format 1
+            del fields["owner"]
+        if not self.expires:
+            del fields["expires"]
+        return canonical.document(fields)
+
 
 def folder_of(thread_id: str) -> str:
     return canonical.sha256(thread_id.encode())[:32]
@@ -49,15 +50,6 @@ def folder_of(thread_id: str) -> str:
 
 def is_folder(name: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{32}", name))
-
-
-def encode(manifest: ThreadManifest) -> bytes:
-    fields = asdict(manifest) | {"records": manifest.records}
-    if manifest.owner is None:  # so that the manifest of a thread with no owner stays in format 1
-        del fields["owner"]
-    if not manifest.expires:
-        del fields["expires"]
-    return canonical.document(fields)
 
 
 def decode(folder: str, data: bytes) -> ThreadManifest:
@@ -76,34 +68,17 @@ def decode(folder: str, data: bytes) -> ThreadManifest:
             owner=typed(fields["owner"], str) if "owner" in fields else None,
             expires=typed(fields.get("expires", False), bool),
         )
-        if encode(manifest) != data or not _is_consistent(manifest):
+        if manifest.encode() != data or not _is_consistent(manifest):
             raise ValueError
         if manifest.thread is not None and folder_of(manifest.thread) != folder:
             raise damaged(f"{what} is that of another thread")
     return manifest
 
 
-def next_serial(manifest: ThreadManifest | None, files: Iterable[str]) -> int:
-    return 1 + max([manifest.serial if manifest else 0, *filter(None, map(serial_in, files))])
-
-
-def unused_files(manifest: ThreadManifest, files: Iterable[str]) -> list[str]:
-    """The files that neither this manifest nor any later one names."""
-    named = {part.name for part in manifest.parts}
-
-    def is_unused(name: str) -> bool:
-        if (serial := serial_in(name)) is None:
-            return name.startswith(f"{NAME}.")  # left by an interrupted write
-        return serial <= manifest.serial and name not in named
-
-    return sorted(filter(is_unused, files))
-
-
 def _part(bits: str, sha256: str, serial: int, size: int, records: int) -> Part:
-    part = Part(bits, sha256, typed(serial, int), typed(size, int), typed(records, int))
-    if re.fullmatch("[01]{0,256}", bits) and re.fullmatch("[0-9a-f]{64}", sha256):
-        return part
-    raise ValueError
+    if not re.fullmatch("[01]{0,256}", bits):
+        raise ValueError
+    return Part(bits, typed_sha256(sha256), *(typed(one, int) for one in (serial, size, records)))
 
 
 def _is_consistent(manifest: ThreadManifest) -> bool:

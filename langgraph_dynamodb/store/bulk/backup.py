@@ -13,13 +13,17 @@ same table no longer has it.
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
+from ...archive.backup import identify_table
 from ...archive.location import Location, backend_at
-from ...archive.report import ArchiveReport, Progress, ReportBuilder, notice
+from ...archive.report import ArchiveReport, ReportBuilder, notice
 from ...archive.rules import canonical
+from ...archive.rules.parts import MOST_PARTS
 from ...aws.table import decode_as
 from ...errors import CorruptDataError, InvalidInputError, PayloadTooLargeError
 from ...format.store.keys import Place, Subtree
@@ -27,36 +31,38 @@ from ...format.store.rows import ItemRow
 from ...lifecycle.prefixes import check_key_prefix
 from ...operation.context import Context
 from ...runtime import clock
+from ...runtime.progress import Progress, ProgressCallback
 from ..read import Stored, in_key_order, is_live, place_of, rows_at, size_of, with_vectors
-from .archive import MOST_PARTS, Archive, Manifest, Part, Record, line_of
-from .progress import check, report
+from . import item_name
+from .folder import ArchivedItem, StoreFolder, StoreManifest, StorePart, encode_item
 
 PART_BYTES = 2 * 1024 * 1024  # on average; a group ends at four times that
 
 
 async def store_backup(
-    context: Context, location: Location, subtree: Subtree, verify: bool, progress: Progress | None
+    context: Context,
+    location: Location,
+    subtree: Subtree,
+    verify: bool,
+    on_progress: ProgressCallback | None,
 ) -> ArchiveReport:
-    check(progress)
-    backend = backend_at(context, location)
-    reply = await context.table.request("describe_table")
-    created = f"{reply['Table']['CreationDateTime'].timestamp():.3f}"
-    empty = Manifest(reply["Table"]["TableArn"], created, subtree.key_prefix, subtree.namespace)
+    backend, progress = backend_at(context, location), Progress(on_progress)
+    arn, created = await identify_table(context)
+    empty = StoreManifest(arn, created, subtree.key_prefix, subtree.namespace)
     while True:
-        results, began = ReportBuilder(progress), clock.milliseconds()
-        try:
-            archive = await Archive.open(backend)
-        except CorruptDataError as error:
+        results, began = ReportBuilder(), clock.milliseconds()
+        folder = await StoreFolder.open(backend)
+        if folder.damage:
             remedy = "Back up to a new location, and remove this one once that has succeeded."
-            raise CorruptDataError(error.problem, remedy=remedy) from None
-        old = archive.manifest or empty
-        attempt = _Attempt(context, archive, old, archive.next_serial, verify, results)
-        await attempt.check_source(empty)
-        parts = await attempt.run(subtree)
+            raise CorruptDataError(folder.damage.problem, remedy=remedy)
+        old = folder.manifest or empty
+        attempt = _Attempt(context, folder, old, folder.next_serial, verify, results)
+        await attempt.check_same_table(empty)
+        parts = await attempt.write_parts(subtree, progress)
         if not (parts or old.parts):
             await check_key_prefix(context, "item")
         as_of = old.as_of if results.failed else began
-        if await archive.publish(replace(empty, serial=attempt.serial, as_of=as_of, parts=parts)):
+        if await folder.publish(replace(empty, serial=attempt.serial, as_of=as_of, parts=parts)):
             return results.finish(as_of, "Items")
 
 
@@ -64,15 +70,15 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()[:12]
 
 
-def _puts(rows: Iterable[ItemRow]) -> str:
+def _digest_of_puts(rows: Iterable[ItemRow]) -> str:
     return _digest(" ".join(row.put for row in rows)).hex()
 
 
 @dataclass
 class _Attempt:
     context: Context
-    archive: Archive
-    old: Manifest
+    folder: StoreFolder
+    old: StoreManifest
     serial: int
     verify: bool
     results: ReportBuilder
@@ -80,14 +86,14 @@ class _Attempt:
     # For the report: a digest of each line that was written, by a digest of the item's key.
     written: dict[bytes, str] = field(default_factory=dict)
 
-    async def check_source(self, source: Manifest) -> None:
-        """Without this, a backup of a table that was lost and made anew would empty the archive."""
+    async def check_same_table(self, source: StoreManifest) -> None:
+        """Refuses another table's archive, which this backup would empty.
+
+        A table that was deleted and created again is accepted once the items are restored to it.
+        """
         old = self.old
-        if (old.table, old.key_prefix, old.prefix) != (
-            source.table,
-            source.key_prefix,
-            source.prefix,
-        ):
+        scope = attrgetter("table", "key_prefix", "prefix")
+        if scope(old) != scope(source):
             raise InvalidInputError(
                 f"holds the store of another table, key_prefix or prefix: {old.table!r:.200} with "
                 f"key_prefix {old.key_prefix!r:.80} and prefix {old.prefix!r:.80}.",
@@ -95,7 +101,7 @@ class _Attempt:
                 remedy="Back up to a location of its own.",
             )
         for part in old.parts if old.table_created != source.table_created else ():
-            changes = [record.change for record in await self._records(part)]
+            changes = [item.change for item in await self._items_in(part)]
             rows = await rows_at(self.context, (change.place for change in changes))
             kept = {(row.place, row.created) for row in rows}
             if any(one.times and (one.place, one.times[0]) not in kept for one in changes):
@@ -105,23 +111,23 @@ class _Attempt:
                     remedy="Restore them first, or back up to a new location.",
                 )
 
-    async def run(self, subtree: Subtree) -> tuple[Part, ...]:
+    async def write_parts(self, subtree: Subtree, progress: Progress) -> tuple[StorePart, ...]:
         current = {part.puts: part for part in self.old.parts}
-        parts: list[Part] = []
+        parts: list[StorePart] = []
         async for rows in self._groups(subtree):
-            if (part := current.get(_puts(rows))) and await self._can_keep(part, rows):
+            if (part := current.get(_digest_of_puts(rows))) and await self._can_keep(part, rows):
                 parts.append(part)
                 self.results.unchanged += len(rows)
             else:
-                parts += await self._copy(rows)
+                parts += await self._copy_group(rows)
             if len(parts) > MOST_PARTS:
                 raise PayloadTooLargeError(
                     f"The store needs more than the {MOST_PARTS:,} parts that an archive allows.",
                     remedy="Back up each prefix to a location of its own.",
                 )
-            await report(self.results.progress, (row.place for row in rows))
+            await progress.report(*(item_name(row.place) for row in rows))
         for part in sorted({*self.old.parts} - {*parts}):
-            parts += await self._drop(part)
+            parts += await self._retire(part)
         return tuple(parts)
 
     async def _groups(self, subtree: Subtree) -> AsyncIterator[list[ItemRow]]:
@@ -143,29 +149,29 @@ class _Attempt:
         if rows:
             yield rows
 
-    async def _can_keep(self, part: Part, rows: Sequence[ItemRow]) -> bool:
+    async def _can_keep(self, part: StorePart, rows: Sequence[ItemRow]) -> bool:
         if not self.verify:
-            return self.archive.files.get(part.name) == part.size
+            return self.folder.files.get(part.name) == part.size
         fresh = [one for one in await with_vectors(self.context, rows) if isinstance(one, Stored)]
-        return [record.line for record in await self._records(part)] == [*map(line_of, fresh)]
+        return [item.line for item in await self._items_in(part)] == [*map(encode_item, fresh)]
 
-    async def _copy(self, rows: Sequence[ItemRow]) -> list[Part]:
+    async def _copy_group(self, rows: Sequence[ItemRow]) -> list[StorePart]:
         whole: list[Stored] = []
         for row, found in zip(rows, await with_vectors(self.context, rows), strict=True):
             if isinstance(found, CorruptDataError):
                 self._fail(row.place, found)
             elif found:
                 whole.append(found)
-        lines = [line_of(stored) for stored in whole]
+        lines = [encode_item(stored) for stored in whole]
         self.results.copied += len(lines)
         for stored, line in zip(whole, lines, strict=True) if self.old.parts else ():
             self.written[_digest(stored.row.key.sort)] = canonical.sha256(line)[:24]
-        return await self._write(lines, _puts(stored.row for stored in whole))
+        return await self._write_part(lines, _digest_of_puts(stored.row for stored in whole))
 
-    async def _drop(self, part: Part) -> list[Part]:
+    async def _retire(self, part: StorePart) -> list[StorePart]:
         """Counts what becomes of an old part's items, and saves those that have no other copy."""
         saved = []
-        for line, change in await self._records(part):
+        for line, change in await self._items_in(part):
             written = self.written.get(_digest(change.place.item_key.sort))
             if change.place in self.damaged:
                 saved.append(line)
@@ -174,19 +180,22 @@ class _Attempt:
             elif written == canonical.sha256(line)[:24]:
                 self.results.copied -= 1
                 self.results.unchanged += 1
-        return await self._write(saved, puts="")
+        return await self._write_part(saved, puts="")
 
-    async def _records(self, part: Part) -> list[Record]:
-        """A part that is damaged, or that a rival backup has removed, has none to give."""
+    async def _items_in(self, part: StorePart) -> list[ArchivedItem]:
+        """Returns no items if the part is damaged, or if another backup has removed it."""
         try:
-            return await self.archive.read(part, self.old.key_prefix)
+            return await self.folder.items(part, self.old.key_prefix)
         except CorruptDataError:
             return []
 
-    async def _write(self, lines: Sequence[bytes], puts: str) -> list[Part]:
+    async def _write_part(self, lines: Sequence[bytes], puts: str) -> list[StorePart]:
         if not lines:
             return []
-        part = await self.archive.write(lines, self.serial, puts)
+        data = b"".join(lines)
+        sha256 = await asyncio.to_thread(canonical.sha256, data)
+        part = StorePart(sha256, self.serial, len(data), puts)
+        await self.folder.write(part, data)  # If this returns false, so will `publish`.
         self.results.count_part(part.size)
         return [part]
 

@@ -11,12 +11,12 @@ from itertools import islice
 
 from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, Item, PutOp
 
-from ...archive.report import Progress
 from ...errors import InvalidInputError, PayloadTooLargeError, brief
 from ...format.store.keys import Place
-from ...migration.migrate import MigrationReport, check_removal, report_of
+from ...migration.migrate import MigrationReport, check_removal, finish_report
 from ...operation.context import Context
 from ...runtime.concurrency import apart
+from ...runtime.progress import Progress, ProgressCallback
 from ..batch import EPOCH
 from ..changes import Change, change_of
 from ..embedding import Caller, Embedded, embed_for
@@ -24,7 +24,7 @@ from ..options import Index
 from ..read import rows_at
 from ..requests import Write, checked_write
 from ..write import write
-from .progress import check, report
+from . import item_name
 
 _AT_ONCE, _MOST_NAMED = 100, 5
 
@@ -36,37 +36,38 @@ async def store_migrate(
     other: BaseStore,
     items: Iterator[Item],
     remove_source: bool,
-    progress: Progress | None,
+    on_progress: ProgressCallback | None,
     caller: Caller,
 ) -> MigrationReport:
-    check(progress)
+    progress = Progress(on_progress)
     check_removal(context, other, remove_source)
-    copier, counts, diverged = _Copier(context, index, ttl), Counter[str](), []
+    converter, counts, diverged = _Converter(context, index, ttl), Counter[str](), list[str]()
     copied: list[Place] = []
     while batch := await apart(lambda: list(islice(items, _AT_ONCE))):
-        writes = await asyncio.to_thread(copier.writes, batch)
+        writes = await asyncio.to_thread(converter.writes, batch)
         here = {row.place: row for row in await rows_at(context, writes)}
         new = [pair for place, pair in writes.items() if place not in here]
         embedded = await embed_for(caller, index, [one for _, one in new])
-        changes = await asyncio.to_thread(copier.changes, new, embedded)
+        changes = await asyncio.to_thread(converter.changes, new, embedded)
         counts["moved"] += (applied := await write(context, changes))
         newer = [place for place, row in here.items() if _times(writes[place][0])[1] > row.updated]
         counts["present"] += len(here) - len(newer) + len(changes) - applied
-        diverged += [f"{'.'.join(place.namespace)}/{place.id}" for place in newer]
+        diverged += map(item_name, newer)
         copied += writes if remove_source else ()
-        await report(progress, writes)
+        await progress.report(*map(item_name, writes))
     # Only now, because the other store is paged by offset.
     for start in range(0, len(copied), _AT_ONCE):
-        counts["removed"] += await _remove(context, other, copied[start : start + _AT_ONCE])
-    if refused := copier.refused:
+        places = copied[start : start + _AT_ONCE]
+        counts["removed"] += await _remove_from_source(context, other, places)
+    if refused := converter.refused:
         totals = f"Items that cannot be stored: {len(refused):,}; copied: {counts['moved']:,}."
         advice = "Put those yourself, or mend them in the other store and run this again."
         raise InvalidInputError("\n".join([totals, *refused[:_MOST_NAMED], advice]))
-    return report_of(counts, diverged, "Items")
+    return finish_report(counts, diverged, "Items")
 
 
-async def _remove(context: Context, other: BaseStore, places: Sequence[Place]) -> int:
-    """Deletes an item there only if it is here, with the same beginning and no older."""
+async def _remove_from_source(context: Context, other: BaseStore, places: Sequence[Place]) -> int:
+    """Deletes only the items whose copy here has the same creation time, and is no older."""
     rows = await rows_at(context, places)
     gets = [GetOp(row.place.namespace, row.place.id, refresh_ttl=False) for row in rows]
     deletions = []
@@ -80,8 +81,8 @@ async def _remove(context: Context, other: BaseStore, places: Sequence[Place]) -
 
 
 @dataclass
-class _Copier:
-    """Sets aside the items that this store cannot hold, so that they do not stop the rest."""
+class _Converter:
+    """Turns the source's items into changes, and sets aside those that this store cannot hold."""
 
     context: Context
     index: Index | None

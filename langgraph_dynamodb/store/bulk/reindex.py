@@ -28,24 +28,26 @@ async def reindex(context: Context, index: Index | None, subtree: Subtree, calle
     count = 0
     async for items in batches(in_key_order(context, subtree, 100), 100):
         for rows in by_size(live_rows(items)):
-            count += await _reindex(context, index, rows, caller)
+            count += await _reindex_rows(context, index, rows, caller)
     return count
 
 
-async def _reindex(context: Context, index: Index, rows: Sequence[ItemRow], caller: Caller) -> int:
+async def _reindex_rows(
+    context: Context, index: Index, rows: Sequence[ItemRow], caller: Caller
+) -> int:
     found = [one async for one in load(context, rows)]
-    changes = await _changes(context, index, found, caller)
+    changes = await _embedded_again(context, index, found, caller)
     if (applied := await write(context, changes)) < len(changes):
         # A refresh also writes an item anew, but with its old vectors and its old `updated`.
         # This call's own writes look the same, and to repeat those does no harm.
         times = {one.row.place: one.row.updated for one in found}
         current = await rows_at(context, times)
         same = [row for row in current if row.updated == times[row.place]]
-        return await _reindex(context, index, same, caller)
+        return await _reindex_rows(context, index, same, caller)
     return applied
 
 
-async def _changes(
+async def _embedded_again(
     context: Context, index: Index, items: Sequence[Found], caller: Caller
 ) -> list[Change]:
     writes = {

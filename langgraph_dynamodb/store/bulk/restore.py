@@ -3,48 +3,53 @@
 from __future__ import annotations
 
 from ...archive.location import Location, backend_at
-from ...archive.report import ArchiveReport, Progress, ReportBuilder
+from ...archive.report import ArchiveReport, ReportBuilder
 from ...errors import CorruptDataError, InvalidInputError, PayloadTooLargeError
 from ...format.store.keys import Place, Subtree
 from ...operation.context import Context
+from ...runtime.progress import Progress, ProgressCallback
 from ..changes import checked
 from ..write import write
-from .archive import MANIFEST, Archive, Part
-from .progress import check, report
+from . import item_name
+from .folder import MANIFEST, StoreFolder, StorePart
 
 
 async def store_restore(
-    context: Context, location: Location, subtree: Subtree, progress: Progress | None
+    context: Context, location: Location, subtree: Subtree, on_progress: ProgressCallback | None
 ) -> ArchiveReport:
-    check(progress)
-    backend, results = backend_at(context, location), ReportBuilder(progress)
-    done: set[Part] = set()
+    backend, progress = backend_at(context, location), Progress(on_progress)
+    results = ReportBuilder()
+    done: set[StorePart] = set()
     while True:
-        archive = await Archive.open(backend)
-        if archive.manifest is None:
+        folder = await StoreFolder.open(backend)
+        if folder.damage:
+            raise folder.damage
+        if folder.manifest is None:
             raise InvalidInputError(
                 f"holds no backup of a store: it has no {MANIFEST}.", option="location"
             )
-        for part in (part for part in archive.manifest.parts if part not in done):
+        for part in (part for part in folder.manifest.parts if part not in done):
             try:
-                await _restore(context, archive, part, subtree, results)
+                places = await _restore_part(context, folder, part, subtree, results)
             except CorruptDataError as error:
-                if await archive.was_replaced():  # by a backup, which removed this part
+                if await folder.was_replaced():  # by a backup, which removed this part
                     break
                 results.fail(None, error)
+            else:
+                await progress.report(*map(item_name, places))
             done.add(part)
         else:
-            return results.finish(archive.manifest.as_of, "Items or parts")
+            return results.finish(folder.manifest.as_of, "Items or parts")
 
 
-async def _restore(
-    context: Context, archive: Archive, part: Part, subtree: Subtree, results: ReportBuilder
-) -> None:
+async def _restore_part(
+    context: Context, folder: StoreFolder, part: StorePart, subtree: Subtree, results: ReportBuilder
+) -> list[Place]:
     def is_wanted(place: Place) -> bool:
         return place.namespace[: len(subtree.namespace)] == subtree.namespace
 
     changes = []
-    for _, change in await archive.read(part, subtree.key_prefix):
+    for _, change in await folder.items(part, subtree.key_prefix):
         try:
             changes += [checked(context, change)] if is_wanted(change.place) else []
         except PayloadTooLargeError as error:
@@ -53,4 +58,4 @@ async def _restore(
     copied = await write(context, changes)
     results.copied += copied
     results.unchanged += len(changes) - copied
-    await report(results.progress, (change.place for change in changes))
+    return [change.place for change in changes]

@@ -47,8 +47,8 @@ def source_items(other: object, prefix: Namespace, *, blocks: bool) -> Iterator[
 
 
 def _items(store: BaseStore, prefix: Namespace) -> Iterator[Item]:
-    for namespace in _all(partial(store.list_namespaces, prefix=prefix or None), tuple):
-        for item in _all(
+    for namespace in _every_page(partial(store.list_namespaces, prefix=prefix or None), tuple):
+        for item in _every_page(
             partial(_search, store, namespace), lambda item: (item.namespace, item.key)
         ):
             if item.namespace == namespace:
@@ -61,7 +61,7 @@ def _search(store: BaseStore, namespace: Namespace, limit: int, offset: int) -> 
     return cast("list[Item]", store.batch([wanted])[0])
 
 
-def _all(read: Callable[..., Sequence[T]], identity: Callable[[T], Hashable]) -> Iterator[T]:
+def _every_page(read: Callable[..., Sequence[T]], identity: Callable[[T], Hashable]) -> Iterator[T]:
     seen: set[Hashable] = set()
     while page := read(limit=PAGE, offset=len(seen)):
         if not seen.isdisjoint(names := {*map(identity, page)}) or len(names) < len(page):
