@@ -1,4 +1,4 @@
-"""The `backup`, `restore` and `rewrite` commands, which report alike."""
+"""The `backup`, `restore` and `rewrite` commands, and how they and the store's print a report."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ..plain import PlainSerializer
 _MOST_SHOWN = 20
 
 Location = Annotated[str, typer.Argument(help="A folder, or s3://bucket/prefix.")]
+Verify = Annotated[bool, typer.Option("--verify", help="Also read back the archive, and mend it.")]
 Threads = Annotated[
     list[str] | None, typer.Argument(metavar="[THREAD]...", help="Only these threads.")
 ]
@@ -28,22 +29,14 @@ def backup(
     location: Location,
     threads: Threads = None,
     owner: Owner = None,
-    verify: Annotated[
-        bool, typer.Option("--verify", help="Also read back the archive, and mend it.")
-    ] = False,
+    verify: Verify = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring an archive up to date with the table."""
     with connection.saver() as saver:
-        report = _run(
-            "Backing up", partial(saver.backup, location, owner=owner, verify=verify), threads
-        )
-    summary = (
-        f"Backed up {output.count(report.copied, 'thread')}, writing "
-        f"{output.size(report.part_bytes)}. Unchanged: {report.unchanged:,}. "
-        f"Erased: {report.erased:,}."
-    )
-    print_report(report, summary, "backed up", as_json)
+        operation = partial(saver.backup, location, owner=owner, verify=verify)
+        report = with_progress("Backing up", operation, threads)
+    print_backup(report, as_json)
 
 
 @connected
@@ -58,7 +51,8 @@ def restore(
 ) -> None:
     """Bring an archive's threads into the table. Overwrites none."""
     with connection.saver() as saver:
-        report = _run("Restoring", partial(saver.restore, location, revive=revive), threads)
+        operation = partial(saver.restore, location, revive=revive)
+        report = with_progress("Restoring", operation, threads)
     summary = (
         f"Restored {output.count(report.copied, 'thread')}. Restored before: {report.unchanged:,}."
     )
@@ -83,31 +77,27 @@ def rewrite(
     previous = with_key(plain, "LANGGRAPH_PREVIOUS_AES_KEY")
     with connection.saver(plain) as saver:
         operation = partial(saver.rewrite, previous_serde=previous)
-        report = _run("Rewriting", operation, threads)
+        report = with_progress("Rewriting", operation, threads)
     print_report(report, f"Rewrote {output.count(report.copied, 'thread')}.", "rewritten", as_json)
-
-
-def _run(
-    doing: str, operation: Callable[..., ArchiveReport], threads: list[str] | None
-) -> ArchiveReport:
-    named = partial(operation, thread_ids=threads or None)
-    return with_progress(doing, named, len(set(threads)) if threads else None)
 
 
 def with_progress(
     doing: str,
     operation: Callable[..., ArchiveReport],
-    total: int | None = None,
+    threads: list[str] | None = None,
     noun: str = "thread",
 ) -> ArchiveReport:
-    with output.progress(doing, total, noun) as advance:
+    """Runs the operation under a progress bar, and returns its report even if part of it failed."""
+    if threads:
+        operation = partial(operation, thread_ids=threads)
+    with output.progress(doing, len(set(threads)) if threads else None, noun) as advance:
         try:
             return operation(progress=advance)
         except ArchiveError as error:
             return error.report
 
 
-def _document(report: ArchiveReport) -> dict[str, Any]:
+def _as_json(report: ArchiveReport) -> dict[str, Any]:
     def listed(notices: Iterable[ThreadNotice]) -> list[dict[str, Any]]:
         return [
             {"thread_id": n.thread_id, "reason": n.reason, "message": n.message} for n in notices
@@ -120,11 +110,19 @@ def _document(report: ArchiveReport) -> dict[str, Any]:
     }
 
 
+def print_backup(report: ArchiveReport, as_json: bool, noun: str = "thread") -> None:
+    summary = (
+        f"Backed up {output.count(report.copied, noun)}, writing {output.size(report.part_bytes)}. "
+        f"Unchanged: {report.unchanged:,}. Erased: {report.erased:,}."
+    )
+    print_report(report, summary, "backed up", as_json, noun)
+
+
 def print_report(
     report: ArchiveReport, summary: str, done: str, as_json: bool, noun: str = "thread"
 ) -> None:
     if as_json:
-        output.say_json(_document(report))
+        output.say_json(_as_json(report))
     else:
         output.say(summary, output.NOTABLE if report.failed else output.GOOD)
         if report.as_of:

@@ -205,21 +205,14 @@ def backup(
     connection: Connection,
     location: archive.Location,
     prefix: Prefix = "",
-    verify: Annotated[
-        bool, typer.Option("--verify", help="Also read back the archive, and mend it.")
-    ] = False,
+    verify: archive.Verify = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring an archive up to date with the store."""
     with connection.store() as store:
         operation = partial(store.backup, location, prefix=_labels(prefix), verify=verify)
         report = archive.with_progress("Backing up", operation, noun="item")
-    summary = (
-        f"Backed up {output.count(report.copied, 'item')}, writing "
-        f"{output.size(report.part_bytes)}. Unchanged: {report.unchanged:,}. "
-        f"Erased: {report.erased:,}."
-    )
-    archive.print_report(report, summary, "backed up", as_json, noun="item")
+    archive.print_backup(report, as_json, noun="item")
 
 
 @app.command()
