@@ -234,3 +234,9 @@ def test_many_threads_move_at_once_from_a_saver_of_this_kind(world):
     with ThreadPoolExecutor(len(names)) as pool:
         found = list(pool.map(lambda name: values(saver, thread(name)), names))
     assert found == [{"n": name} for name in names]
+
+
+def test_a_progress_that_is_no_function_is_refused_before_any_thread_moves(saver):
+    with pytest.raises(InvalidInputError, match="progress must be a function"):
+        saver.migrate_from(begin(InMemorySaver()), progress=True)
+    assert saver.get_tuple(thread("t")) is None

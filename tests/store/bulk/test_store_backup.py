@@ -175,3 +175,11 @@ def test_a_backup_that_a_rival_overtakes_starts_again(store, empty, tmp_path):
     store.backup(tmp_path, progress=overtake)
     empty.restore(tmp_path)
     assert (contents(empty), len(parts(tmp_path))) == (contents(store), 1)
+
+
+def test_a_backup_removes_the_manifest_that_a_killed_backup_left_half_written(store, tmp_path):
+    store.backup(tmp_path)
+    (leftover := tmp_path / "store/manifest.json.a1b2.tmp").write_text("{")
+
+    store.backup(tmp_path)
+    assert not leftover.exists()
