@@ -28,7 +28,7 @@ async def was_erased(context: Context, manifest: ThreadManifest) -> bool:
     if manifest.owner is None:
         return False
     key = erasure_key(context.settings.key_prefix, manifest.owner)
-    return _was_copied_before(await context.table.get(Erasure, key), manifest)
+    return _came_after(await context.table.get(Erasure, key), manifest)
 
 
 async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
@@ -47,7 +47,7 @@ async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
 
     async def attempt(folder: ThreadFolder) -> bool:
         old = folder.manifest
-        if not (old and old.thread and _was_copied_before(erasures.get(old.owner or ""), old)):
+        if not (old and old.thread and _came_after(erasures.get(old.owner or ""), old)):
             await folder.remove_unused()  # an earlier erasure may have been cut short
             return True
         if await _is_in_table(context, old.thread):
@@ -61,7 +61,7 @@ async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
         await for_each(folder_names(job.backend), erase_folder)
 
 
-def _was_copied_before(erasure: Erasure | None, manifest: ThreadManifest) -> bool:
+def _came_after(erasure: Erasure | None, manifest: ThreadManifest) -> bool:
     return erasure is not None and manifest.observed <= erasure.at
 
 
