@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.catalog.mutations import CATALOG_MUTATIONS
+from tests.format.mutations import FORMAT_MUTATIONS
 from tests.lifecycle.mutations import RETENTION_MUTATIONS
 from tests.runtime.mutations import RUNTIME_MUTATIONS
 from tests.store.mutations import STORE_MUTATIONS
@@ -73,6 +74,32 @@ MUTATIONS = {
         "store/bulk/migrate.py",
         ("if created == row.created and updated <= row.updated:", "if True:"),
         "store/bulk/test_store_migration.py::test_an_item_that_changed_in_the_source_is_named_and_only_the_rest_are_removed",
+    ),
+    "keeping a deleted thread from falling back": (
+        "thread/generations.py",
+        ("None if control.permanent else ", ""),
+        "migration/test_migration.py::test_a_thread_that_is_gone_here_never_falls_back",
+    ),
+    "one transaction for a checkpoint's rows": (
+        "thread/commit.py",
+        (
+            "await context.table.transact(actions)",
+            "[await context.table.transact([one]) for one in actions]",
+        ),
+        "checkpoints/writing/test_put.py::test_meta_and_payload_land_in_one_transaction",
+    ),
+    "the values that new_versions leaves out": (
+        "checkpoints/writing/put.py",
+        (
+            "checkpoint, merged)",
+            'checkpoint | ({} if new_versions else {"channel_values": {}}), merged)',
+        ),
+        "checkpoints/writing/test_put.py::test_every_value_is_stored_whatever_new_versions_says",
+    ),
+    "keeping the parent of a checkpoint that is put back": (
+        "checkpoints/writing/put.py",
+        ("if parent_id == address.id:", "if False:"),
+        "checkpoints/writing/test_put.py::test_a_checkpoint_put_back_under_its_own_config_keeps_its_history",
     ),
     "the parent check": (
         "checkpoints/writing/put.py",
@@ -201,6 +228,7 @@ MUTATIONS = {
     ),
 }
 MUTATIONS |= CATALOG_MUTATIONS | RETENTION_MUTATIONS | STORE_MUTATIONS | RUNTIME_MUTATIONS
+MUTATIONS |= FORMAT_MUTATIONS
 
 
 def git(*arguments):

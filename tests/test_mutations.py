@@ -1,6 +1,7 @@
 """The table in `mutations.py` still fits the code. That takes none of its slow runs."""
 
 import ast
+import re
 from functools import cache
 
 from tests.mutations import MUTATIONS, ROOT
@@ -46,3 +47,15 @@ def test_each_edit_applies_in_one_place_and_the_test_that_must_notice_exists():
         if fault
     ]
     assert not faults, "\n".join(faults)
+
+
+def test_every_guarantee_names_a_test_that_a_mutation_must_fail():
+    page = (ROOT / "docs/guarantees.md").read_text()
+    guarantees = re.findall(r"^\| (.+) \| (`test_.+) \|$", page, re.MULTILINE)
+    must_fail = {test.partition("[")[0].split("::")[-1] for _, _, test in MUTATIONS.values()}
+    assert len(guarantees) > 40
+    assert [
+        guarantee
+        for guarantee, tests in guarantees
+        if must_fail.isdisjoint(re.findall(r"`(\w+)`", tests))
+    ] == []

@@ -2,6 +2,7 @@
 
 _CLIENT, _LOAD = "aws/test_client.py::", "aws/test_load.py::"
 _PROCESSES, _SETUP = "runtime/test_processes.py::", "aws/test_provisioning.py::"
+_CONCURRENCY = "runtime/test_concurrency.py::"
 
 RUNTIME_MUTATIONS = {
     "the loop's own threads": (
@@ -9,6 +10,27 @@ RUNTIME_MUTATIONS = {
         ("if executor is None:", "if False:"),
         _PROCESSES
         + "test_calls_work_in_an_exit_handler_and_in_a_thread_that_outlives_the_main_one",
+    ),
+    "sync calls from inside a running loop": (
+        "runtime/loop.py",
+        (
+            "        unfinished.acquire()",
+            "        asyncio.run(asyncio.to_thread(unfinished.acquire))",
+        ),
+        _CONCURRENCY + "test_one_saver_serves_successive_loops_and_sync_calls_inside_them",
+    ),
+    "leaving the caller's loop free": (
+        "runner.py",
+        (
+            "await loop.join(self._run(operation, *args, **kwargs), must",
+            "loop.wait(self._run(operation, *args, **kwargs), must",
+        ),
+        _CONCURRENCY + "test_the_callers_loop_runs_while_any_async_method_waits_or_serializes",
+    ),
+    "passing a cancellation on": (
+        "runtime/loop.py",
+        ("self._task.cancel()", "pass"),
+        _CONCURRENCY + "test_cancelling_a_put_during_its_upload_stops_it_and_removes_the_upload",
     ),
     "hiding the loop from other greenlets": (
         "runtime/loop.py",
