@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -17,25 +18,30 @@ WIDTH = 16
 
 
 async def together(work: Iterable[Awaitable[A]]) -> list[A]:
-    """Like `asyncio.gather`, but the first failure cancels the rest and waits for them."""
+    """Like `asyncio.gather`, but the first failure cancels the rest and waits for them.
+
+    That failure is raised bare. If the caller is cancelled as well, the cancellation is raised
+    instead: a task group would drop it, and a caller that retries would then never stop.
+    """
     awaitables = list(work)
     if len(awaitables) <= 1:
         return [await awaitable for awaitable in awaitables]
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    caller = cast("asyncio.Task[Any]", asyncio.current_task())
+    cancellations = caller.cancelling()
     try:
-        # `gather` would pass a cancellation on to tasks that have not begun, and the coroutines
-        # that they were given as arguments would then never be awaited.
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        for task in tasks:
-            if task in done:
-                task.result()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(_awaited(awaitable)) for awaitable in awaitables]
+            await asyncio.wait(tasks)  # before 3.13, a group's own wait miscounts `cancelling`
         return [task.result() for task in tasks]
-    except BaseException:
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        raise
+    except BaseExceptionGroup as failures:
+        first = failures.exceptions[0]
+    with suppress(asyncio.CancelledError):
+        await asyncio.sleep(0)  # from 3.13, a failed group repeats a cancellation at the next await
+    raise asyncio.CancelledError if caller.cancelling() > cancellations else first
+
+
+async def _awaited(awaitable: Awaitable[A]) -> A:
+    return await awaitable
 
 
 async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
