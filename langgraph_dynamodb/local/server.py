@@ -1,7 +1,8 @@
 """A small WSGI server on 127.0.0.1 that keeps connections open between requests, as AWS does.
 
 werkzeug's server closes each connection after one reply, and the new connection and thread then
-cost more than most requests do.
+cost more than most requests do. So `http.server` speaks HTTP here, and werkzeug calls the
+application.
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
 from typing import IO, Any, cast
 from urllib.parse import unquote
 
 from werkzeug.serving import DechunkedInput
+from werkzeug.test import run_wsgi_app
 
 
 @contextmanager
@@ -59,7 +62,7 @@ def _hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class _Server(socketserver.ThreadingTCPServer):  # `HTTPServer` would look up its name in DNS
     daemon_threads = True
     # A restart can then take its port at once. On Windows it would let two servers share a port.
     allow_reuse_address = os.name == "posix"
@@ -71,43 +74,36 @@ class _Server(socketserver.ThreadingTCPServer):
         self.connections: set[socket.socket] = set()
 
 
-class _Connection(socketserver.StreamRequestHandler):
+class _Connection(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
 
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         with suppress(ConnectionError):
-            while line := self._read_line():
-                self._reply(self._read_request(line))
+            super().handle()
         self.server.connections.discard(self.connection)
 
-    def _read_line(self) -> str:
-        line = self.rfile.readline()
-        if not line.endswith(b"\n"):
-            raise ConnectionResetError
-        return line.decode("latin-1").strip()
-
-    def _read_request(self, first_line: str) -> dict[str, Any]:
-        method, target, _ = first_line.split()
-        headers = (line.partition(":")[::2] for line in iter(self._read_line, ""))
-        environ = environ_for(method, target, headers)
-        if environ.pop("HTTP_EXPECT", None):
-            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if environ.pop("HTTP_TRANSFER_ENCODING", None):
-            body = DechunkedInput(cast(IO[bytes], self.rfile)).readall()
-        else:
-            body = self.rfile.read(length := int(environ.get("CONTENT_LENGTH", 0)))
-            if len(body) < length:  # the sender was killed
-                raise ConnectionResetError
-        return environ | {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-
-    def _reply(self, environ: dict[str, Any]) -> None:
+    def _answer(self) -> None:
         """The application must set `Content-Length` on a reply with a body, as werkzeug does."""
-        lines: list[str] = []
+        body = self._read_body()
+        del self.headers["Expect"], self.headers["Transfer-Encoding"]  # both have been dealt with
+        environ = environ_for(self.command, self.path, self.headers.items())
+        environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+        reply, status, headers = run_wsgi_app(self.server.app, environ, buffered=True)
+        self.send_response_only(int(status[:3]))
+        for name, value in headers:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"".join(reply))
 
-        def start_response(status: str, headers: list[tuple[str, str]]) -> None:
-            lines.extend([f"HTTP/1.1 {status}", *(f"{name}: {value}" for name, value in headers)])
+    do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = _answer
 
-        body = b"".join(self.server.app(environ, start_response))
-        self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1") + body)
+    def _read_body(self) -> bytes:
+        if "Transfer-Encoding" in self.headers:
+            return DechunkedInput(cast(IO[bytes], self.rfile)).readall()
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(body) < length:  # the sender was killed
+            raise ConnectionResetError
+        return body

@@ -21,7 +21,7 @@ from langgraph_dynamodb import StorageError
 from langgraph_dynamodb.aws import client
 from langgraph_dynamodb.local import emulator, server
 from tests.support import wire as faults
-from tests.support.graphs import noise, put, thread, values
+from tests.support.graphs import chat, noise, put, say, thread, values
 from tests.support.wire import Response
 
 
@@ -78,17 +78,17 @@ def test_an_upload_that_fails_after_the_whole_budget_is_tried_again(world, wire,
 def test_a_write_whose_connection_is_reset_may_have_landed(world, wire, impatient, monkeypatch):
     """Every attempt is reset. One lands after the put has failed, and still finds its upload."""
 
-    def reply_or_reset(self, environ):
+    def reply_or_reset(self):
         try:
-            return reply(self, environ)
+            return reply(self)
         except ConnectionError:
             linger = struct.pack("ii", 1, 0)
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             socket.close(self.connection.detach())
             raise
 
-    reply, late, saver = server._Connection._reply, [], world.saver(s3=0)
-    monkeypatch.setattr(server._Connection, "_reply", reply_or_reset)
+    reply, late, saver = server._Connection.handle_one_request, [], world.saver(s3=0)
+    monkeypatch.setattr(server._Connection, "handle_one_request", reply_or_reset)
     wire.inject(lambda call, forward: late.append(forward), "TransactWriteItems", times=None)
     with pytest.raises(StorageError):
         put(saver, thread(), {"n": 1})
@@ -190,3 +190,20 @@ def test_the_advice_fits_the_failure(saver, wire, monkeypatch, fault, wanted, un
     with pytest.raises(StorageError, match=wanted) as caught:
         put(saver, thread())
     assert unwanted not in str(caught.value)
+
+
+@pytest.mark.one_transport
+def test_requests_pass_the_sdks_check_of_parameters_which_is_off_by_default(world, wire):
+    config = emulator.CONFIG.merge(Config(parameter_validation=True))
+    saver = world.saver(boto_config=config, s3=0, index_name="recent", ttl_seconds=3600)
+    for _ in range(2):
+        say(chat(saver), "a", thread())
+    with saver.lease("t"):
+        saver.copy_thread("t", "copy")
+    saver.prune(["copy"])
+    saver.delete_for_runs(["none"])
+    saver.delete_thread("copy")
+
+    assert [found.thread_id for found in saver.list_threads()] == ["t"]
+    sent = {call.op for call in wire.history}
+    assert sent >= faults.WRITES | {"CreateTable", "GetItem", "BatchGetItem", "Query", "Scan"}
