@@ -22,9 +22,13 @@ from .aws.table import Table
 from .aws.transport import Transport, transport_for
 from .checkpoints.arguments import configurable, owner_of
 from .format.codec import Codec
+from .format.keys import Thread
+from .langgraph_internals import callers, configs
 from .migration.fallback import move_if_due
 from .operation.cache import Cache
 from .operation.context import Context
+from .operation.run import Run
+from .runs.end import end_run
 from .runtime import loop
 from .runtime.telemetry import measured
 from .settings import Settings
@@ -91,19 +95,48 @@ class Runner:
     thread_ids: Sequence[Any] = ()  # moved here from the fallback before the operation begins
     settings: Settings | None = None  # of a view, in place of those that it shares
     owner: str | None = None
+    run: Run | None = None
 
     def on(self, *thread_ids: Any) -> Runner:
         """A runner for an operation that uses these threads."""
         return replace(self, thread_ids=thread_ids) if self.fallback else self
 
     def at(self, config: RunnableConfig | None) -> Runner:
-        """A runner for an operation on the thread, and for the owner, that `config` names."""
+        """A runner for an operation on the thread, owner and run that `config` names."""
         if config is None:
             return self
-        key, run = self.connections.settings.owner_key, self
-        if key and (owner := owner_of(config, key)):
-            run = replace(self, owner=owner)
-        return run.on(configurable(config).get("thread_id")) if self.fallback else run
+        key, thread_id = self.own_settings.owner_key, configurable(config).get("thread_id")
+        owner = owner_of(config, key) if key else None
+        return replace(self.on(thread_id).in_run(config, thread_id), owner=owner)
+
+    def in_run(self, config: RunnableConfig | None, thread_id: object) -> Runner:
+        """A runner for the run on this thread that `config` belongs to, if there is one."""
+        runs = (run for run in configs.carried(config) if run.is_on(self.own_settings, thread_id))
+        return replace(self, run=next(runs, None))
+
+    def new_run(self, config: RunnableConfig) -> Run | None:
+        """The run that begins with this read, if one does. Call it in the caller's own thread."""
+        loop_ = None if self.run else callers.starting_loop()
+        if self.run or not (loop_ or configs.is_of_root_loop(config)):
+            return None
+        settings = self.own_settings
+        run = Run(
+            settings, Thread.named(settings.key_prefix, configurable(config).get("thread_id"))
+        )
+        runs, ending = (run, *configs.carried(config)), replace(self, run=run, thread_ids=())
+        configs.carry(config, runs)
+        if loop_:
+            loop_.carry(runs)
+            if not loop_.is_nested:
+                loop_.at_end(
+                    lambda error: ending.finish(end_run, run, None if error else loop_.paused_at),
+                    lambda error: ending.afinish(end_run, run, None if error else loop_.paused_at),
+                )
+        return run
+
+    @property
+    def own_settings(self) -> Settings:
+        return self.settings or self.connections.settings
 
     def call(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return loop.wait(self._run(operation, *args, **kwargs))
@@ -155,10 +188,7 @@ class Runner:
 
     @asynccontextmanager
     async def _context(self, operation: str) -> AsyncIterator[Context]:
-        settings, resources = (
-            self.settings or self.connections.settings,
-            self.connections.resources(),
-        )
+        settings, resources = self.own_settings, self.connections.resources()
         with measured(operation, settings.table_name) as usage:
             client = Client(resources.transport, resources.traffic, settings, usage)
             context = Context(
@@ -169,9 +199,10 @@ class Runner:
                 cache=resources.cache,
                 has_fallback=self.fallback is not None,
                 owner=self.owner,
+                run=self.run,
             )
             if self.fallback is not None:
-                await move_if_due(context, self.fallback, self.thread_ids)
+                await move_if_due(replace(context, run=None), self.fallback, self.thread_ids)
             yield context
 
 

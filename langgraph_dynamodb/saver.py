@@ -34,23 +34,24 @@ from .catalog.listing import list_threads
 from .catalog.summaries import ThreadSummary, get_thread
 from .catalog.update import OwnerChange, TtlChange, update_thread
 from .catalog.versions import acquire_lease
-from .checkpoints import breakpoints
+from .checkpoints.get import get_tuple, raise_if_history_target_was_pruned
 from .checkpoints.history import get_delta_channel_history
 from .checkpoints.listing import list_checkpoints
-from .checkpoints.parent_walk import get_tuple, unless_walk_begins
 from .checkpoints.transcripts import get_transcript
+from .checkpoints.writing.put import put
 from .checkpoints.writing.put_writes import put_writes
 from .checks import several
 from .copying import Copyable
 from .errors import InvalidInputError
 from .format import versions
-from .format.langgraph_types import Transcript, TranscriptRef
+from .langgraph_internals.types import Transcript, TranscriptRef
 from .lifecycle.copy import copy_thread
 from .lifecycle.deletion import delete_thread
-from .lifecycle.prune import checked_keep, prune, put
+from .lifecycle.prune import checked_keep, prune, prune_if_due
 from .lifecycle.rollback import delete_for_runs
 from .migration.migrate import MigrationReport, checked_source, migrate_from
 from .runner import Connections, Runner
+from .runs.start import start_run
 from .runtime import loop
 from .settings import S3Offload, Settings
 from .thread.fence import Holder, held_by_caller
@@ -130,7 +131,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         return self._connections.settings.table_name
 
     @property
-    def _run(self) -> Runner:
+    def _runner(self) -> Runner:
         # Made for each call: `with_allowlist` gives a shallow copy another `serde`.
         return Runner(self._connections, self.serde, self._fallback, settings=self._settings)
 
@@ -160,17 +161,27 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
 
         The bucket itself must exist. Safe to run at every start, and from many processes.
         """
-        self._run.call(setup)
+        self._runner.call(setup)
 
     async def asetup(self) -> None:
-        await self._run.acall(setup)
+        await self._runner.acall(setup)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that `config` names, else the thread's latest. Strongly consistent."""
-        return unless_walk_begins(config, self._run.at(config).call(get_tuple, config))
+        runner = self._runner.at(config)
+        if run := runner.new_run(config):
+            return replace(runner, run=run).call(start_run, run, config)
+        if (found := runner.call(get_tuple, config)) is None:
+            raise_if_history_target_was_pruned(config)
+        return found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return unless_walk_begins(config, await self._run.at(config).acall(get_tuple, config))
+        runner = self._runner.at(config)
+        if run := runner.new_run(config):
+            return await replace(runner, run=run).acall(start_run, run, config)
+        if (found := await runner.acall(get_tuple, config)) is None:
+            raise_if_history_target_was_pruned(config)
+        return found
 
     def list(
         self,
@@ -185,7 +196,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         With `None` for `config`, it streams every thread's: newest first through the index, or
         in no order by a scan. `filter` must equal the metadata on each of its keys.
         """
-        return self._run.at(config).iterate(list_checkpoints, config, filter, before, limit)
+        return self._runner.at(config).iterate(list_checkpoints, config, filter, before, limit)
 
     def alist(
         self,
@@ -195,7 +206,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        return self._run.at(config).aiterate(list_checkpoints, config, filter, before, limit)
+        return self._runner.at(config).aiterate(list_checkpoints, config, filter, before, limit)
 
     def put(
         self,
@@ -205,9 +216,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Stores a checkpoint, all or nothing. One with the same id is replaced."""
-        run = self._run.at(config)
-        breakpoints.watch(config, run.call, run.acall)
-        return run.call(put, config, checkpoint, metadata, new_versions)
+        stored = self._runner.at(config).call(put, config, checkpoint, metadata, new_versions)
+        if self._settings.keep_last:
+            self._runner.call(prune_if_due, stored)
+        return stored
 
     async def aput(
         self,
@@ -216,9 +228,12 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        run = self._run.at(config)
-        breakpoints.watch(config, run.call, run.acall)
-        return await run.acall(put, config, checkpoint, metadata, new_versions)
+        stored = await self._runner.at(config).acall(
+            put, config, checkpoint, metadata, new_versions
+        )
+        if self._settings.keep_last:
+            await self._runner.acall(prune_if_due, stored)
+        return stored
 
     def put_writes(
         self,
@@ -228,7 +243,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Stores a task's writes, all or nothing. They may come before their checkpoint."""
-        self._run.at(config).call(put_writes, config, writes, task_id, task_path)
+        self._runner.at(config).call(put_writes, config, writes, task_id, task_path)
 
     async def aput_writes(
         self,
@@ -237,35 +252,35 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._run.at(config).acall(put_writes, config, writes, task_id, task_path)
+        await self._runner.at(config).acall(put_writes, config, writes, task_id, task_path)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Each channel's seed and later writes. A hole raises `AncestorExpiredError`."""
-        return self._run.at(config).call(get_delta_channel_history, config, channels)
+        return self._runner.at(config).call(get_delta_channel_history, config, channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._run.at(config).acall(get_delta_channel_history, config, channels)
+        return await self._runner.at(config).acall(get_delta_channel_history, config, channels)
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         """A `TranscriptChannel`'s entries, up to `ref.head`."""
-        return self._run.at(config).call(get_transcript, config, ref)
+        return self._runner.at(config).call(get_transcript, config, ref)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        return await self._run.at(config).acall(get_transcript, config, ref)
+        return await self._runner.at(config).acall(get_transcript, config, ref)
 
     def delete_thread(self, thread_id: str) -> None:
         """Removes a thread's every row and object. A run in flight gets `ThreadDeletedError`.
 
         If it raises, run it again to finish. The id can be used again at once.
         """
-        self._run.call(delete_thread, thread_id)
+        self._runner.call(delete_thread, thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._run.acall(delete_thread, thread_id)
+        await self._runner.acall(delete_thread, thread_id)
 
     def prune(
         self,
@@ -282,7 +297,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         deletes the threads.
         """
         ids, keep = several("thread_ids", thread_ids), checked_keep(strategy, keep_last)
-        self._run.on(*ids if keep else ()).call(prune, ids, keep, drop_subgraphs)
+        self._runner.on(*ids if keep else ()).call(prune, ids, keep, drop_subgraphs)
 
     async def aprune(
         self,
@@ -293,7 +308,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         drop_subgraphs: bool = False,
     ) -> None:
         ids, keep = several("thread_ids", thread_ids), checked_keep(strategy, keep_last)
-        await self._run.on(*ids if keep else ()).acall(prune, ids, keep, drop_subgraphs)
+        await self._runner.on(*ids if keep else ()).acall(prune, ids, keep, drop_subgraphs)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Removes the checkpoints with these `run_id`s. Later ones keep their state.
@@ -301,10 +316,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         It is given no thread. It finds recent runs through the index, and otherwise scans the
         table, once for the whole list. The head moves back to what it was before the runs.
         """
-        self._run.call(delete_for_runs, run_ids)
+        self._runner.call(delete_for_runs, run_ids)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await self._run.acall(delete_for_runs, run_ids)
+        await self._runner.acall(delete_for_runs, run_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Makes an independent copy, which appears whole or not at all.
@@ -312,21 +327,21 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         The owner, the labels and the thread's own TTL are copied too. A target that has checkpoints
         or labels of its own is refused. An empty source copies nothing.
         """
-        self._run.on(source_thread_id, target_thread_id).call(
+        self._runner.on(source_thread_id, target_thread_id).call(
             copy_thread, source_thread_id, target_thread_id
         )
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await self._run.on(source_thread_id, target_thread_id).acall(
+        await self._runner.on(source_thread_id, target_thread_id).acall(
             copy_thread, source_thread_id, target_thread_id
         )
 
     def get_thread(self, thread_id: str) -> ThreadSummary | None:
         """A thread's owner, labels, status and version. No state is loaded."""
-        return self._run.on(thread_id).call(get_thread, thread_id)
+        return self._runner.on(thread_id).call(get_thread, thread_id)
 
     async def aget_thread(self, thread_id: str) -> ThreadSummary | None:
-        return await self._run.on(thread_id).acall(get_thread, thread_id)
+        return await self._runner.on(thread_id).acall(get_thread, thread_id)
 
     def update_thread(
         self,
@@ -344,8 +359,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             ttl_seconds: The thread's own TTL, counted from now. None keeps the thread for ever, and
                 `"default"` returns to the saver's TTL. This rewrites all of the thread's rows.
         """
-        changes = labels, owner, ttl_seconds, var_child_runnable_config.get()
-        return self._run.on(thread_id).call(update_thread, thread_id, *changes)
+        runner = self._runner.on(thread_id).in_run(var_child_runnable_config.get(), thread_id)
+        return runner.call(update_thread, thread_id, labels, owner, ttl_seconds)
 
     async def aupdate_thread(
         self,
@@ -355,8 +370,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         owner: OwnerChange = ...,
         ttl_seconds: TtlChange = ...,
     ) -> ThreadSummary:
-        changes = labels, owner, ttl_seconds, var_child_runnable_config.get()
-        return await self._run.on(thread_id).acall(update_thread, thread_id, *changes)
+        runner = self._runner.on(thread_id).in_run(var_child_runnable_config.get(), thread_id)
+        return await runner.acall(update_thread, thread_id, labels, owner, ttl_seconds)
 
     def list_threads(
         self,
@@ -377,7 +392,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             labels: Must equal the thread's labels on each of its keys.
             after: The `cursor` of the last summary of the page before.
         """
-        return self._run.iterate(list_threads, filter, interrupted, limit, owner, labels, after)
+        return self._runner.iterate(list_threads, filter, interrupted, limit, owner, labels, after)
 
     def alist_threads(
         self,
@@ -389,17 +404,17 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         labels: Mapping[str, Any] | None = None,
         after: str | None = None,
     ) -> AsyncIterator[ThreadSummary]:
-        return self._run.aiterate(list_threads, filter, interrupted, limit, owner, labels, after)
+        return self._runner.aiterate(list_threads, filter, interrupted, limit, owner, labels, after)
 
     def delete_owner(self, owner: str | int) -> int:
         """Deletes every thread of this owner, and returns how many there were.
 
         The next backup erases them from its archive. If this raises, run it again to finish.
         """
-        return self._run.call(delete_owner, owner)
+        return self._runner.call(delete_owner, owner)
 
     async def adelete_owner(self, owner: str | int) -> int:
-        return await self._run.acall(delete_owner, owner)
+        return await self._runner.acall(delete_owner, owner)
 
     @contextmanager
     def lease(
@@ -418,14 +433,14 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         """
         holder = Holder()
         try:
-            taken = self._run.call(
+            taken = self._runner.call(
                 acquire_lease, holder, thread_id, ttl_seconds, wait_seconds, if_version
             )
             with held_by_caller(taken):
                 yield
         finally:
             holder.has_left = True
-            self._run.finish(release_lease, holder)
+            self._runner.finish(release_lease, holder)
 
     @asynccontextmanager
     async def alease(
@@ -436,7 +451,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         ttl_seconds: float = 30,
         if_version: str | None = None,
     ) -> AsyncIterator[None]:
-        holder, run = Holder(), self._run
+        holder, run = Holder(), self._runner
         try:
             taken = await run.acall(
                 acquire_lease, holder, thread_id, ttl_seconds, wait_seconds, if_version
@@ -463,7 +478,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         and `ArchiveError` is raised. `progress` is called with the id of each thread visited.
         `owner` backs up one owner's threads only.
         """
-        return self._run.call(backup, location, thread_ids, verify, progress, owner)
+        return self._runner.call(backup, location, thread_ids, verify, progress, owner)
 
     async def abackup(
         self,
@@ -474,7 +489,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         verify: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._run.acall(backup, location, thread_ids, verify, progress, owner)
+        return await self._runner.acall(backup, location, thread_ids, verify, progress, owner)
 
     def restore(
         self,
@@ -490,7 +505,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         deleted one deleted. If some threads fail, the rest are restored and `ArchiveError` is
         raised. It can be run again after a crash.
         """
-        return self._run.call(restore, location, thread_ids, revive, progress)
+        return self._runner.call(restore, location, thread_ids, revive, progress)
 
     async def arestore(
         self,
@@ -500,7 +515,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._run.acall(restore, location, thread_ids, revive, progress)
+        return await self._runner.acall(restore, location, thread_ids, revive, progress)
 
     def rewrite(
         self,
@@ -515,7 +530,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         `previous_serde`. The TTL counts from now. Graphs may be running, and it can be run again
         after a crash. If some threads fail, the rest are rewritten and `ArchiveError` is raised.
         """
-        return self._run.call(rewrite, thread_ids, previous_serde, progress)
+        return self._runner.call(rewrite, thread_ids, previous_serde, progress)
 
     async def arewrite(
         self,
@@ -524,7 +539,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         *,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._run.acall(rewrite, thread_ids, previous_serde, progress)
+        return await self._runner.acall(rewrite, thread_ids, previous_serde, progress)
 
     def migrate_from(
         self,
@@ -540,7 +555,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         `remove_source` deletes each thread from `other`, unless it went on there after it moved.
         `progress` is called with the id of each thread that has been dealt with.
         """
-        return self._run.call(migrate_from, other, thread_ids, progress, remove_source)
+        return self._runner.call(migrate_from, other, thread_ids, progress, remove_source)
 
     async def amigrate_from(
         self,
@@ -550,7 +565,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         remove_source: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> MigrationReport:
-        return await self._run.acall(migrate_from, other, thread_ids, progress, remove_source)
+        return await self._runner.acall(migrate_from, other, thread_ids, progress, remove_source)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """A zero-padded string. A thread that has numbers for versions keeps them."""

@@ -103,7 +103,7 @@ MUTATIONS = {
     ),
     "the parent check": (
         "checkpoints/writing/put.py",
-        ("[*puts, *found.checks]", "[*puts]"),
+        ("*puts, *found.checks, ", "*puts, "),
         "thread/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
     ),
     "the read-back of a transaction": (
@@ -128,12 +128,15 @@ MUTATIONS = {
     ),
     "the confirmation of a read": (
         "checkpoints/confirmation.py",
-        ("    if not is_still_stored(meta, roots", "    if False and is_still_stored(meta, roots"),
+        (
+            "    if not is_still_stored(meta, ThreadState",
+            "    if False and is_still_stored(meta, ThreadState",
+        ),
         "checkpoints/test_get.py::test_a_read_that_races_a_removal_is_whole_or_none",
     ),
     "the confirmation that the greatest id is the head": (
         "checkpoints/confirmation.py",
-        ("    if not holds:", "    if False:"),
+        ("if not (found.head.names(greatest) and is_vouched_for):", "if False:"),
         "thread/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
     ),
     "the count of a parent's writes": (
@@ -158,7 +161,7 @@ MUTATIONS = {
     ),
     "the fence of a deletion": (
         "checkpoints/writing/put_context.py",
-        ("if bound is not None and bound < control.generation:", "if False:"),
+        ("await require_alive(context, state, bound)", "pass"),
         "lifecycle/test_deletion.py::test_a_run_in_flight_cannot_bring_the_thread_back",
     ),
     "the fence of a lease": (
@@ -172,8 +175,8 @@ MUTATIONS = {
         "checkpoints/writing/test_conflicts.py::test_with_raise_every_turn_that_returned_is_in_the_thread",
     ),
     "the recorded head": (
-        "thread/heads/reading.py",
-        ("    if not found.head_decides:", "    if True:"),
+        "thread/heads/format_1.py",
+        ("if head.greatest_id and (", "if False and ("),
         "thread/test_heads.py::test_a_turn_from_a_host_with_a_slow_clock_is_the_latest",
     ),
     "pruning by the recorded order": (
@@ -206,10 +209,10 @@ MUTATIONS = {
         ("if to_delta or asks else []", "if False else []"),
         "checkpoints/writing/test_conflicts.py::test_a_refused_update_does_not_enter_the_history_of_a_delta_channel",
     ),
-    "reading what the cache forgot": (
-        "checkpoints/writing/put_writes.py",
-        ("elif await runs.went_with_thread(context, control, address):", "elif False:"),
-        "operation/test_forgetting.py::test_a_forgotten_run_cannot_write_to_a_deleted_thread",
+    "finding the run in its config": (
+        "runner.py",
+        ("run=next(runs, None)", "run=None"),
+        "catalog/test_erasure.py::test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile",
     ),
     "the stand-in for a hidden parent": (
         "checkpoints/arguments.py",

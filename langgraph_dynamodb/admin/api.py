@@ -37,66 +37,66 @@ class _Runner(Protocol):
 
 class _Saver(Protocol):
     @property
-    def _run(self) -> _Runner: ...
+    def _runner(self) -> _Runner: ...
 
 
 class Admin:
     """Runs an operator's tasks with a saver's settings and connections. Every method blocks."""
 
     def __init__(self, saver: _Saver) -> None:
-        self._run = saver._run
+        self._runner = saver._runner
 
     def diagnose(self) -> list[doctor.Finding]:
-        return self._run.call(doctor.diagnose)
+        return self._runner.call(doctor.diagnose)
 
     def lifecycle_days(self) -> int | None:
-        return self._run.call(setup.lifecycle_days)
+        return self._runner.call(setup.lifecycle_days)
 
     def endpoint_url(self) -> str | None:
-        return self._run.call(setup.endpoint_url)
+        return self._runner.call(setup.endpoint_url)
 
     def thread_ids(self) -> Iterator[str]:
-        return self._run.iterate(inspection.thread_ids)
+        return self._runner.iterate(inspection.thread_ids)
 
     def latest_steps(
         self, filter: Mapping[str, Any], waiting_only: bool, owner: str | None
     ) -> Iterator[tuple[ThreadSummary, inspection.Step | None]]:
-        return self._run.iterate(inspection.latest_steps, filter, waiting_only, owner)
+        return self._runner.iterate(inspection.latest_steps, filter, waiting_only, owner)
 
     def find_step(
         self, thread_id: str, namespace: str, checkpoint_id: str | None
     ) -> inspection.Step | None:
-        return self._run.call(inspection.find_step, thread_id, namespace, checkpoint_id)
+        return self._runner.call(inspection.find_step, thread_id, namespace, checkpoint_id)
 
     def history(self, thread_id: str, limit: int | None) -> inspection.History:
-        return self._run.call(inspection.history, thread_id, limit)
+        return self._runner.call(inspection.history, thread_id, limit)
 
     def inventory(self, thread_id: str) -> inspection.Inventory:
-        return self._run.call(inspection.inventory, thread_id)
+        return self._runner.call(inspection.inventory, thread_id)
 
     def stored_sizes(self, thread_id: str) -> dict[str, list[int]]:
-        return self._run.call(inspection.stored_sizes, thread_id)
+        return self._runner.call(inspection.stored_sizes, thread_id)
 
     def count_prunable(self, thread_id: str, keep: int) -> tuple[int, int]:
-        return self._run.call(inspection.count_prunable, thread_id, keep)
+        return self._runner.call(inspection.count_prunable, thread_id, keep)
 
     def count_owned(self, owner: str) -> int:
-        return self._run.call(inspection.count_owned, owner)
+        return self._runner.call(inspection.count_owned, owner)
 
     def verify_thread(self, thread_id: str) -> verify.ThreadReport:
-        return self._run.call(verify.verify_thread, thread_id)
+        return self._runner.call(verify.verify_thread, thread_id)
 
     def count_objects(self, before: float) -> int:
-        return self._run.call(verify.count_objects, before)
+        return self._runner.call(verify.count_objects, before)
 
     def remove_leaks(self, thread_id: str) -> int:
-        return self._run.call(verify.remove_leaks, thread_id)
+        return self._runner.call(verify.remove_leaks, thread_id)
 
     def leaks_of_no_thread(self) -> list[leaks.Leak]:
-        return self._run.call(leaks.of_no_thread)
+        return self._runner.call(leaks.of_no_thread)
 
     def remove_leaks_of_no_thread(self) -> int:
-        return self._run.call(leaks.remove_of_no_thread)
+        return self._runner.call(leaks.remove_of_no_thread)
 
     def repair_thread(self, thread_id: str) -> None:
-        self._run.call(repair.repair_thread, thread_id)
+        self._runner.call(repair.repair_thread, thread_id)

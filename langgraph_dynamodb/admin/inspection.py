@@ -21,10 +21,10 @@ from ..catalog.listing import list_threads
 from ..catalog.summaries import ThreadSummary
 from ..checkpoints import arguments
 from ..checkpoints.confirmation import current
-from ..checkpoints.get import metadata_of
+from ..checkpoints.tuples import metadata_of
 from ..content import blobs
 from ..errors import UndecodableError
-from ..format import expiry, langgraph_types, writes
+from ..format import writes
 from ..format.keys import (
     TICKS_PER_SECOND,
     Thread,
@@ -35,17 +35,17 @@ from ..format.keys import (
 )
 from ..format.rows import Meta, Write
 from ..format.rows.kinds import span_of
+from ..langgraph_internals.types import ERROR, INTERRUPT, TASKS, TranscriptRef
 from ..lifecycle.prefixes import check_key_prefix
 from ..lifecycle.prune import all_but_newest
 from ..operation.cache import LruCache
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
-from ..runtime import clock
 from ..runtime.concurrency import batches, each
-from ..thread import generations, heads
+from ..thread import heads
 from ..thread.commit import entries_of
+from ..thread.state import ThreadState
 
-INTERRUPT, ERROR, SENDS = langgraph_types.INTERRUPT, "__error__", "__pregel_tasks"
 _PAGE = 25
 
 
@@ -94,7 +94,7 @@ class Step:
     def transcripts(self) -> dict[str, Any]:
         """The `TranscriptRef` of each channel that is stored as a transcript."""
         stored = self.meta.transcripts.items()
-        return {channel: langgraph_types.TranscriptRef(*ref) for channel, ref in stored}
+        return {channel: TranscriptRef(*ref) for channel, ref in stored}
 
     @property
     def created(self) -> datetime:
@@ -135,7 +135,7 @@ async def _step(context: Context, meta: Meta, rows: Sequence[Write]) -> Step:
 
 
 def _task(context: Context, row: Write, entries: Sequence[writes.Entry]) -> Task:
-    wanted = (entry for entry in entries if entry.channel in (INTERRUPT, ERROR, SENDS))
+    wanted = (entry for entry in entries if entry.channel in (INTERRUPT, ERROR, TASKS))
     signals = [(entry.channel, context.codec.load(entry.value)) for entry in wanted]
     return Task(row.waiting, entries[0].task_path if entries else "", signals)
 
@@ -165,11 +165,9 @@ async def history(context: Context, thread_id: str, limit: int | None) -> Histor
         return await _step(context, meta, await context.table.all(Write, meta.address.writes))
 
     async def attempt(_: bool) -> History:
-        control, now = await generations.read(context, thread), clock.now()
+        state = await ThreadState.load_without_root(context, thread)
         rows = heads.latest_first(context, thread, None, None, 1000)
-        metas = [
-            m async for m in rows if control.admits(m.generation) and expiry.is_visible(m, now)
-        ]
+        metas = [m async for m in rows if state.shows(m)]
         newest = heapq.nlargest(limit or len(metas), metas, lambda m: (m.created, m.address.id))
         # Each namespace's latest comes first. Reversed, it overwrites the others.
         latest = {m.address.namespace: m.address.id for m in reversed(metas)}
@@ -238,8 +236,8 @@ async def stored_sizes(context: Context, thread_id: str) -> dict[str, list[int]]
 
 async def count_prunable(context: Context, thread_id: str, keep: int) -> tuple[int, int]:
     """How many checkpoints `prune` would remove, and how many there are."""
-    control = await generations.read(context, context.thread(thread_id))
-    prunable = sum([1 async for _ in all_but_newest(context, control, keep)])
+    state = await ThreadState.load_without_root(context, context.thread(thread_id))
+    prunable = sum([1 async for _ in all_but_newest(context, state, keep)])
     total = (await inventory(context, thread_id)).rows["META"]
     return prunable, total
 

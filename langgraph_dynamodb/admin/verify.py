@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ..aws.bucket import StoredObject
 from ..checkpoints import history
-from ..checkpoints.get import metadata_of
+from ..checkpoints.tuples import metadata_of
 from ..content import blobs, sharing
 from ..content.sharing import Content
 from ..errors import AncestorExpiredError, CorruptDataError, UndecodableError, damaged
@@ -44,7 +44,7 @@ from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
 from ..thread.commit import entries_of
-from ..thread.heads import details
+from ..thread.heads import details, format_1
 from . import leaks
 from .leaks import Leak
 
@@ -227,7 +227,11 @@ class _Pass:
                 self._fault(head.key, "the latest checkpoint, which it names, is missing")
         for meta in metas:
             name = meta.address.namespace
-            if meta.format > 1 and name not in current and expiry.is_intact(meta, self._now):
+            if (
+                name not in current
+                and not format_1.needs_no_head(meta)
+                and expiry.is_intact(meta, self._now)
+            ):
                 problem = "it is missing, so the greatest id counts as the latest; rewrite mends it"
                 self._fault(Head(self._thread, name).key, problem)
 

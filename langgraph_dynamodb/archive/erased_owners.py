@@ -16,7 +16,7 @@ from ..format.rows.owners import erasure_key, erasures_of
 from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.progress import for_each
-from ..thread import roots
+from ..thread.state import ThreadState
 from .rules.archive_manifest import MARGIN
 from .rules.thread_manifest import ThreadManifest
 from .thread_backup import BackupJob
@@ -67,5 +67,5 @@ def _came_after(erasure: Erasure | None, manifest: ThreadManifest) -> bool:
 
 async def _is_in_table(context: Context, thread_id: str) -> bool:
     """If it is, it has another owner now, and its own backup replaces the copy."""
-    _, root = await roots.read(context, context.thread(thread_id))
+    root = (await ThreadState.load(context, context.thread(thread_id))).root
     return root.is_visible(clock.now())

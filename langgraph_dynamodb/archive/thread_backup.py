@@ -85,7 +85,7 @@ class ThreadBackup:
         # new thread with the same id is damaged.
         is_deleted = await self._status(folder, control, visible=False) == "deleted"
         found = None if is_deleted else await snapshot(self._context, self._thread)
-        if found and found.control.generation != control.generation:
+        if found and found.state.control.generation != control.generation:
             raise Stale(self._thread)
         began = await self._status(folder, control, visible=found is not None)
         written = await self._write_parts(folder, found) if found and began == "active" else ()

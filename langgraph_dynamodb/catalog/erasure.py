@@ -65,7 +65,10 @@ async def _erase(context: Context, member: Member, erased: set[Thread], _: bool)
     rows = await table.get_many([thread.control_key, thread.root_key, member.key])
     if (listed := rows.get(Member, member.key)) is None:
         return
-    control, head = generations.among(context, thread, rows), rows.found.get(thread.root_key, {})
+    control, head = (
+        generations.from_rows(context, thread, rows),
+        rows.found.get(thread.root_key, {}),
+    )
     # With no current HEAD row, the thread has expired or is half deleted, and MEMBER has to tell.
     if head and head.get("gen", 0) >= control.generation:
         is_theirs, still = head.get("owner") == member.owner, equal("owner", member.owner)

@@ -17,20 +17,20 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..aws.table import Rows
 from ..checkpoints.confirmation import current
-from ..checkpoints.get import metadata_of, pending_of
+from ..checkpoints.tuples import metadata_of, pending_of
 from ..errors import CorruptDataError, UndecodableError, brief
 from ..format import expiry, frames
 from ..format.keys import TICKS_PER_SECOND, Key, Thread
 from ..format.labels import Details
-from ..format.langgraph_types import ERROR, INTERRUPT
 from ..format.rows import Head, Labels, Lease, Meta, Write
 from ..format.writes import BREAKPOINT, Pending
+from ..langgraph_internals.types import ERROR, INTERRUPT
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
-from ..thread import roots
 from ..thread.heads import details
+from ..thread.state import ThreadState
 from .cursors import Position
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class ThreadSummary:
     interrupts: tuple[Any, ...]  # LangGraph's `Interrupt`s that wait. A breakpoint has none.
     owner: str | None = None
     labels: dict[str, Any] = field(default_factory=dict)
-    created_at: datetime | None = None  # None for a thread that is still in format 1
+    created_at: datetime | None = None  # None for an old thread, until it is next written
     status: Status = "idle"
     version: str = ""  # changes with each checkpoint and question: see `lease(if_version=...)`
     cursor: str = ""  # for `list_threads(after=...)`
@@ -83,7 +83,7 @@ async def describe(context: Context, thread: Thread) -> Described | None:
             current(context, thread, "", None, no_state, skip_cache=skip_cache),
             context.table.get_many(_keys_of(thread)),
         )
-        _, root = roots.among(context, thread, rows)
+        root = ThreadState.for_caller(context, thread, rows).root
         if found:
             return await _assemble(context, root, rows, found.meta, found.writes)
         is_only_labels = root.is_listed(clock.now()) and root.labels
@@ -97,7 +97,10 @@ async def describe_page(
 ) -> list[Described | None]:
     """Two round trips. A thread whose rows do not fit together is read again by itself."""
     rows = await context.table.get_many(key for thread in threads for key in _keys_of(thread))
-    heads, now = [roots.among(context, thread, rows)[1] for thread in threads], clock.now()
+    heads, now = (
+        [ThreadState.for_caller(context, thread, rows).root for thread in threads],
+        clock.now(),
+    )
     latest = {head.thread: head.address for head in heads if head.address and head.is_visible(now)}
 
     async def writes_of(head: Head) -> list[Write]:
@@ -112,7 +115,7 @@ async def describe_page(
 
     async def one(pair: tuple[Head, list[Write]]) -> Described | None:
         head, tasks = pair
-        if head.put and not head.is_listed(now):
+        if (head.greatest_id or head.labels) and not head.is_listed(now):
             return None
         meta = metas.get(Meta, latest[head.thread].meta_key) if head.thread in latest else None
         if (meta and head.names(meta) and expiry.is_visible(meta, now)) or (
@@ -126,7 +129,7 @@ async def describe_page(
 
 
 def _keys_of(thread: Thread) -> list[Key]:
-    return [*roots.keys_of(thread), thread.labels_key, thread.lease_key]
+    return [*ThreadState.keys(thread), thread.labels_key, thread.lease_key]
 
 
 async def _assemble(

@@ -12,24 +12,20 @@ from dataclasses import replace
 from types import EllipsisType
 from typing import Any, Literal
 
-from langchain_core.runnables import RunnableConfig
-
-from ..aws.table import Check
 from ..checkpoints import arguments
-from ..checkpoints.writing import runs
 from ..errors import ThreadBusyError, ThreadDeletedError, brief
 from ..format import expiry
-from ..format.keys import Address, Thread, ticks
+from ..format.keys import ticks
 from ..format.labels import checked_labels, merged
-from ..format.rows import Control
 from ..lifecycle.rewrite import rewrite_thread
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..settings import check_ttl
-from ..thread import generations, heads, roots
+from ..thread import heads
 from ..thread.heads import changes, details
-from ..thread.sweep import sweep_for_error
+from ..thread.state import with_thread_ttl
+from ..thread.sweep import require_alive
 from .summaries import ThreadSummary, get_thread
 
 OwnerChange = str | int | EllipsisType | None
@@ -42,9 +38,7 @@ async def update_thread(
     labels: Mapping[str, Any] | None,
     owner: OwnerChange,
     ttl_seconds: TtlChange,
-    running: RunnableConfig | None,
 ) -> ThreadSummary:
-    """`running` is the config of the node that is calling, if a node is."""
     thread, given = context.thread(thread_id), {} if labels is None else checked_labels(labels)
     named = None if owner in (None, ...) else arguments.checked_owner("owner", owner)
     if ttl_seconds not in (..., "default"):
@@ -52,10 +46,13 @@ async def update_thread(
 
     async def attempt(_: bool) -> None:
         found = await heads.read(context, thread, "")
-        await _check_open(context, found.control, running)
-        old, now = await changes.ready_for_put(context, found), clock.now()
-        is_gone = found.control.deleted and not old.is_listed(now)
-        if is_gone and owner is ... and not _step_in(thread, running):
+        state = found.state
+        state.require_unclaimed()
+        if context.run:  # a node that gives its thread a title must not bring it back
+            await require_alive(context, state, context.run.generation)
+        old, now = await changes.to_build_on(context, found), clock.now()
+        is_gone = state.control.deleted and not old.is_listed(now)
+        if is_gone and owner is ... and context.run is None:
             raise ThreadDeletedError(
                 f"Thread {brief(thread.id)} was deleted, so it was not changed. To begin a new "
                 "thread with this id, pass `owner` too: None if it has none."
@@ -71,16 +68,16 @@ async def update_thread(
         if ttl_seconds is not ...:
             new = replace(new, lifetime=None if isinstance(ttl_seconds, str) else ttl_seconds or 0)
         if new.checkpoint_id is None:  # the labels have a life of their own, until the first run
-            seconds = roots.under_ttl(context, new).settings.ttl_seconds
+            seconds = with_thread_ttl(context, new).settings.ttl_seconds
             ttl = expiry.row_ttl(thread, seconds, now)
             new = replace(
                 new,
-                generation=max(new.generation, found.control.generation),
+                generation=max(new.generation, state.generation),
                 created=new.created or ticks(now),
                 visible_until=expiry.visible_until(seconds, now),
                 ttl=expiry.later(ttl, new.ttl) if new.greatest_id else ttl,
             )
-        is_open = Check(thread.control_key, generations.is_open(new.generation))
+        is_open = state.is_still_open(new.generation)
         await changes.store(context, old, new, is_open, changed=said)
 
     await retry_on_change(attempt)
@@ -89,25 +86,3 @@ async def update_thread(
     if (summary := await get_thread(context, thread.id)) is None:
         raise ThreadBusyError(f"Thread {brief(thread.id)} was deleted or expired during this call.")
     return summary
-
-
-async def _check_open(context: Context, control: Control, running: RunnableConfig | None) -> None:
-    """A node that gives its thread a title must not bring the thread back after a deletion."""
-    thread = control.thread
-    if control.claim:
-        raise ThreadBusyError(f"Thread {brief(thread.id)} is being copied, restored or migrated.")
-    if control.deleted and (step := _step_in(thread, running)):
-        known = context.cache.meta(step)
-        if (
-            known.generation < control.generation
-            if known
-            else await runs.went_with_thread(context, control, step)
-        ):
-            raise await sweep_for_error(context, control)
-
-
-def _step_in(thread: Thread, running: RunnableConfig | None) -> Address | None:
-    """The root checkpoint in whose step the calling node runs, if that is one of this thread."""
-    names = arguments.configurable(running or {})
-    step = (names.get("checkpoint_map") or {}).get("")
-    return Address(thread, "", step) if step and str(names.get("thread_id")) == thread.id else None

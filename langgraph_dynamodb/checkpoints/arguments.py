@@ -123,3 +123,11 @@ def parent_config_of(meta: Meta) -> RunnableConfig | None:
         marked = config["configurable"]["checkpoint_id"] = ParentId(parent.id)
         marked.child = replace(meta, blob=b"")
     return config
+
+
+def calling_root(address: Address, metadata: Mapping[str, Any]) -> Address | None:
+    """For a subgraph's checkpoint, the root checkpoint in whose step the subgraph runs."""
+    callers = metadata.get("parents")
+    if address.namespace and isinstance(callers, Mapping) and callers:
+        return Address(address.thread, "", str(callers.get("")))
+    return None

@@ -24,7 +24,9 @@ from ..operation.context import Context
 from ..operation.retry import Stale
 from ..runtime import clock
 from ..runtime.concurrency import both
-from ..thread import heads, roots
+from ..thread import heads
+from ..thread.heads import format_1
+from ..thread.state import ThreadState
 
 T = TypeVar("T")
 
@@ -39,34 +41,27 @@ class Current(Generic[T]):
     loaded: T
 
 
-def is_still_stored(meta: Meta, control: Control, rows: Rows) -> bool:
+def is_still_stored(meta: Meta, state: ThreadState, rows: Rows) -> bool:
     now = rows.get(Meta, meta.key)
     same = now and (now.put, now.generation, now.pruned) == (meta.put, meta.generation, None)
-    return bool(same) and control.admits(meta.generation)
+    return bool(same) and state.has(meta)
 
 
 async def confirm(context: Context, meta: Meta) -> None:
     """Raises `Stale` unless the checkpoint is stored as it was read, in the current generation."""
-    rows = await context.table.get_many([meta.key, *roots.keys_of(meta.thread)])
-    if not is_still_stored(meta, roots.among(context, meta.thread, rows)[0], rows):
+    rows = await context.table.get_many([meta.key, *ThreadState.keys(meta.thread)])
+    if not is_still_stored(meta, ThreadState.for_caller(context, meta.thread, rows), rows):
         raise Stale(meta.thread)
 
 
 async def _confirm_guess(context: Context, greatest: Meta) -> None:
     """Raises `Stale` unless the checkpoint with the greatest id is the latest, and unchanged."""
     thread, namespace = greatest.thread, greatest.address.namespace
-    known = context.cache.controls.get(thread)
-    # A format 1 row has no HEAD to vouch for it.
-    own = [greatest.key] if greatest.format == 1 else []
-    rows = await context.table.get_many([*heads.keys_of(thread, namespace), *own])
-    found = heads.among(context, thread, namespace, rows, greatest)
-    if found.head_decides:
-        holds = found.head.names(greatest) and found.has_checkpoints
-    else:
-        # A copy that was published in the meantime may have added greater ids.
-        is_new_copy = found.control.origin and found.control != known
-        holds = is_still_stored(greatest, found.control, rows) and not is_new_copy
-    if not holds:
+    keys = [*heads.keys_of(thread, namespace), *format_1.keys_to_confirm(greatest)]
+    rows = await context.table.get_many(keys)
+    found = await heads.from_rows(context, thread, namespace, rows, greatest)
+    is_vouched_for = not found.is_derived or is_still_stored(greatest, found.state, rows)
+    if not (found.head.names(greatest) and is_vouched_for):
         raise Stale(thread)
 
 
@@ -96,7 +91,7 @@ async def current(
         meta = guess = await heads.greatest_of(context, thread, namespace)
         if not (guess and expiry.is_visible(guess, clock.now())):
             rows = await context.table.get_many(heads.keys_of(thread, namespace))
-            found = heads.among(context, thread, namespace, rows, guess)
+            found = await heads.from_rows(context, thread, namespace, rows, guess)
             meta, guess = await heads.latest(context, found), None
     if meta is None:
         return None
@@ -109,12 +104,14 @@ async def current(
 
 async def _named(context: Context, address: Address, skip_cache: bool) -> Meta | None:
     thread = address.thread
-    control = (await roots.read(context, thread))[0] if skip_cache else Control(thread)
+    state = ThreadState.without_root(Control(thread))
+    if skip_cache:
+        state = await ThreadState.load(context, thread)
     meta = await context.table.get(Meta, address.meta_key)
-    if meta and control.admits(meta.generation) and expiry.is_visible(meta, clock.now()):
+    if meta and state.shows(meta):
         return meta
     if not skip_cache:
-        await roots.read(context, thread)
+        await ThreadState.load(context, thread)
     return None
 
 

@@ -1,97 +1,32 @@
-"""Reads one checkpoint, and builds the tuple that LangGraph expects from its rows."""
+"""Reads the checkpoint that a config names, or else the latest."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
-
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from ..content import blobs, sharing
-from ..content.chains import state_of
-from ..content.sharing import Content
-from ..format import sections, writes
-from ..format.codec import Codec
-from ..format.keys import Thread
-from ..format.payloads import State
-from ..format.rows import Meta, Remote, Write
-from ..format.writes import Pending
+from ..errors import AncestorExpiredError
+from ..langgraph_internals import callers
 from ..operation.context import Context
-from ..operation.retry import retry_on_change
-from ..runtime.concurrency import both
-from .arguments import config_of, parent_config_of
-from .confirmation import current
+from .arguments import configurable, locate
+from .parent_walk import child_in_walk, parent_for_walk
+from .tuples import read_tuple
 
 
-async def read_tuple(
-    context: Context, thread: Thread, namespace: str, checkpoint_id: str | None
-) -> CheckpointTuple | None:
-    load = partial(state_of, context)
-
-    async def attempt(skip_cache: bool) -> CheckpointTuple | None:
-        found = await current(
-            context, thread, namespace, checkpoint_id, load, skip_cache=skip_cache
-        )
-        # A run begins by reading the root namespace or a checkpoint that it names, and belongs to
-        # the generation that it finds.
-        if found and (checkpoint_id or not namespace):
-            context.cache.note_run(thread, found.meta.generation, rooted=not namespace)
-        elif not namespace and (control := context.cache.controls.get(thread)):
-            context.cache.note_run(thread, control.generation, rooted=False)
-        if not namespace:
-            context.cache.note_ending(thread, False)
-        if found is None:
-            return None
-        seen = context.cache.note_meta(found.meta)
-        seen.tasks.clear()
-        seen.is_mid_run = False
-        for row in found.writes:
-            seen.note(row)
-        return await assemble(context, found.meta, found.writes, found.loaded)
-
-    return await retry_on_change(attempt)
+async def get_tuple(context: Context, config: RunnableConfig) -> CheckpointTuple | None:
+    thread, namespace, checkpoint_id = locate(context, config)
+    if checkpoint_id and (child := child_in_walk(context, config)):
+        return await parent_for_walk(context, child, checkpoint_id)
+    return await read_tuple(context, thread, namespace, checkpoint_id)
 
 
-async def metadata_of(context: Context, meta: Meta) -> Any:
-    sealed = await blobs.read(context, meta.thread, meta.blob)
-    return await asyncio.to_thread(sections.load_metadata, context.codec, sealed)
+def raise_if_history_target_was_pruned(config: RunnableConfig) -> None:
+    """For a read that found nothing. It must run in the caller's own thread or task.
 
-
-async def pending_of(
-    context: Context, checkpoints: Sequence[Sequence[Write]]
-) -> list[list[Pending]]:
-    """For each checkpoint's WRITE rows, its writes in order."""
-    sealed = iter(await sharing.read_all(context, [row for rows in checkpoints for row in rows]))
-    return await asyncio.to_thread(
-        lambda: [_pending(context.codec, rows, sealed) for rows in checkpoints]
-    )
-
-
-def _pending(codec: Codec, rows: Sequence[Write], sealed: Iterator[Content]) -> list[Pending]:
-    return writes.in_order((row.task_id, writes.unseal(codec, *next(sealed))) for row in rows)
-
-
-async def assemble(
-    context: Context, meta: Meta, rows: Sequence[Write], state: State, metadata: Any = None
-) -> CheckpointTuple:
-    """Builds new objects every time, since LangGraph mutates what it is given."""
-    codec = context.codec
-    tasks, own = sharing.read_all(context, rows), [meta] if metadata is None else []
-    if isinstance(meta.blob, Remote):
-        contents, sealed = await both(tasks, blobs.read_all(context, own))
-    else:
-        contents, sealed = await tasks, [meta.blob]
-
-    def build() -> CheckpointTuple:
-        pending = _pending(codec, rows, iter(contents))
-        return CheckpointTuple(
-            config=config_of(meta.address),
-            checkpoint=sections.load_checkpoint(codec, state.sections),
-            metadata=sections.load_metadata(codec, sealed[0]) if metadata is None else metadata,
-            parent_config=parent_config_of(meta),
-            pending_writes=[(task, channel, codec.load(value)) for task, channel, value in pending],
-        )
-
-    return await asyncio.to_thread(build)
+    LangGraph's walk for history first reads again the checkpoint that it was asked about, which may
+    have been pruned a moment ago. It would take None for an empty channel. That call has a plain
+    id, and anyone else who makes it must get None, so only the call stack tells the two apart.
+    """
+    names = configurable(config)
+    if (wanted := names.get("checkpoint_id")) and wanted == callers.history_target():
+        raise AncestorExpiredError(str(names["thread_id"]), str(wanted), "gone")

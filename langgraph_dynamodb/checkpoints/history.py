@@ -27,10 +27,11 @@ from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
-from ..thread import generations, heads
+from ..thread import heads
+from ..thread.state import ThreadState
 from .arguments import locate
 from .confirmation import confirm
-from .get import pending_of
+from .tuples import pending_of
 
 R = TypeVar("R", Meta, Write)
 
@@ -81,16 +82,16 @@ async def _find(context: Context, address: Address, *, skip_cache: bool) -> Meta
     LangGraph asks for the history of a checkpoint that it has just read. Were that removed in
     between, an empty answer would pass for an empty channel.
     """
-    if (known := context.cache.meta(address)) and not skip_cache:
+    if (known := context.known(address).meta or context.cache.meta(address)) and not skip_cache:
         return known
     thread, head_key = address.thread, Head(address.thread, address.namespace).key
-    control, meta = await both(
-        generations.read(context, thread), context.table.get(Meta, address.meta_key)
+    state, meta = await both(
+        ThreadState.load_without_root(context, thread), context.table.get(Meta, address.meta_key)
     )
-    if meta and not meta.pruned and control.admits(meta.generation):
+    if meta and not meta.pruned and state.has(meta):
         return meta
     head = await context.table.get(Head, head_key)
-    if known or meta or control.put or (head and address.id <= head.greatest_id):
+    if known or meta or state.control.put or (head and address.id <= head.greatest_id):
         raise hole(address, "gone")
     return None
 

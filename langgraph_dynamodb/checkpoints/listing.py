@@ -23,10 +23,11 @@ from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import batches, both, each
-from ..thread import heads, roots
+from ..thread import heads
+from ..thread.state import ThreadState
 from . import arguments, index
 from .confirmation import is_still_stored
-from .get import assemble, metadata_of, read_tuple
+from .tuples import assemble, metadata_of, read_tuple
 
 _PAGE = 100
 _PAGE_BYTES = 8 * 1024 * 1024
@@ -187,7 +188,7 @@ async def _load(
         state = await chains.state(meta)
         # LangGraph will ask for the history or the transcripts of each checkpoint that it lists.
         if meta.needs:
-            context.cache.note_meta(meta)
+            context.cache.known(meta.address).note_meta(meta)
         if meta.transcripts:
             context.cache.states.put((meta.thread, meta.put), state)
         return await assemble(context, meta, writes[meta.address], state, metadata)
@@ -196,17 +197,20 @@ async def _load(
     head_keys = {m.key: Head(m.thread, m.address.namespace).key for m in metas if not wanted.thread}
     keys = [*(meta.key for meta in metas), *(meta.thread.control_key for meta in metas)]
     checked = wanted.thread if context.owner else None
-    keys += roots.keys_of(checked) if checked else []
+    keys += ThreadState.keys(checked) if checked else []
     rows = await context.table.get_many([*keys, *head_keys.values()])
     if checked:
-        roots.among(context, checked, rows)
+        ThreadState.for_caller(context, checked, rows)
     for match in page:
         meta, address, found = match.meta, match.meta.address, None
         control = rows.get(Control, meta.thread.control_key) or Control(meta.thread)
+        state = ThreadState.without_root(control)
         head = rows.get(Head, head_keys[meta.key]) if head_keys else None
-        if meta.generation < control.generation or (head and heads.hides(control, head, meta)):
+        if state.has_ended(meta.generation) or (
+            head and state.has(head) and heads.hides(head, meta)
+        ):
             continue
-        if is_still_stored(meta, control, rows):
+        if is_still_stored(meta, state, rows):
             with suppress(CorruptDataError):  # it may be a race, and a read of its own will tell
                 found = await from_page(match.meta, match.metadata)
         found = found or await read_tuple(context, address.thread, address.namespace, address.id)

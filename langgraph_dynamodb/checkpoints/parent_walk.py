@@ -1,4 +1,4 @@
-"""`get_tuple`, made safe for the walk that LangGraph falls back on behind a wrapper.
+"""Makes `get_tuple` safe for the walk that LangGraph falls back on behind a wrapper.
 
 A wrapper that forwards only the basic methods hides our `get_delta_channel_history`. The base class
 then rebuilds a delta channel by calling `get_tuple` along `parent_config`, and stops without a word
@@ -15,37 +15,36 @@ So a checkpoint that needs its history hands out its parent's id as a `ParentId`
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Mapping
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
-from ..errors import AncestorExpiredError
 from ..format.codec import Codec
 from ..format.keys import Address
+from ..format.rows import Meta
 from ..format.sections import ChannelHistory
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from . import history
 from .arguments import ParentId, config_of, configurable, is_deliberate, locate
-from .get import read_tuple
-
-_WALKS = {
-    BaseCheckpointSaver.get_delta_channel_history.__code__,
-    BaseCheckpointSaver.aget_delta_channel_history.__code__,
-}
+from .tuples import read_tuple
 
 
-async def get_tuple(context: Context, config: RunnableConfig) -> CheckpointTuple | None:
-    thread, namespace, checkpoint_id = locate(context, config)
+def child_in_walk(context: Context, config: RunnableConfig) -> Meta | None:
+    """The checkpoint whose `parent_config` this is, if that needs its parent's history."""
+    thread, namespace, _ = locate(context, config)
     given = configurable(config).get("checkpoint_id")
-    child = given.child if isinstance(given, ParentId) else None
-    is_walk = child and (child.thread, child.address.namespace) == (thread, namespace)
     # A run that is started from a parent's config must never be given a stand-in to build on.
-    if not (child and checkpoint_id and is_walk) or is_deliberate(config, {}):
-        return await read_tuple(context, thread, namespace, checkpoint_id)
+    if not isinstance(given, ParentId) or is_deliberate(config, {}):
+        return None
+    child = given.child
+    return child if (child.thread, child.address.namespace) == (thread, namespace) else None
+
+
+async def parent_for_walk(context: Context, child: Meta, checkpoint_id: str) -> CheckpointTuple:
     parent = child.address.sibling(checkpoint_id)
+    thread, namespace = parent.thread, parent.namespace
 
     async def attempt(_: bool) -> CheckpointTuple | None:
         if found := await read_tuple(context, thread, namespace, checkpoint_id):
@@ -78,23 +77,3 @@ def _stand_in(
     return CheckpointTuple(
         config_of(parent), checkpoint, {"source": "loop", "step": -1}, None, writes
     )
-
-
-def unless_walk_begins(
-    config: RunnableConfig, found: CheckpointTuple | None
-) -> CheckpointTuple | None:
-    """Passes on what `get_tuple` found, but raises rather than let the walk begin at None.
-
-    The walk first reads again the checkpoint that it was asked about, which may have been pruned a
-    moment ago. That call has a plain id, and anyone else who makes it must get None. Only the
-    caller's stack tells the two apart, so this runs in the caller's own thread.
-    """
-    names = configurable(config)
-    frame = inspect.currentframe() if found is None and names.get("checkpoint_id") else None
-    while frame:
-        if frame.f_code in _WALKS:
-            wanted = configurable(frame.f_locals["config"]).get("checkpoint_id")
-            if wanted == names["checkpoint_id"]:
-                raise AncestorExpiredError(str(names["thread_id"]), str(wanted), "gone")
-        frame = frame.f_back
-    return found

@@ -19,14 +19,14 @@ from ..errors import CorruptDataError, InvalidInputError, brief
 from ..format import expiry, sections, transcripts
 from ..format.codec import Typed
 from ..format.keys import Address, checked_id, metas_of
-from ..format.langgraph_types import Transcript, TranscriptRef
-from ..format.rows import Control, Meta, Pointer, TranscriptEnd, transcript_end_key
+from ..format.rows import Meta, Pointer, TranscriptEnd, transcript_end_key
 from ..format.sections import TRANSCRIPT, Draft
 from ..format.transcripts import Append
+from ..langgraph_internals.types import Transcript, TranscriptRef
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
-from ..thread import roots
+from ..thread.state import ThreadState
 from .arguments import locate
 from .history import hole
 from .writing.put_context import PutContext
@@ -41,12 +41,12 @@ async def get_transcript(
     tip_at = transcript_end_key(thread, namespace, wanted.transcript_id)
 
     async def attempt(_: bool) -> Transcript:
-        rows = await context.table.get_many([near.meta_key, tip_at, *roots.keys_of(thread)])
-        control, end = roots.among(context, thread, rows)[0], rows.get(TranscriptEnd, tip_at)
-        has_later = bool(end and control.admits(end.generation) and end.last > wanted.head)
+        rows = await context.table.get_many([near.meta_key, tip_at, *ThreadState.keys(thread)])
+        state, end = ThreadState.for_caller(context, thread, rows), rows.get(TranscriptEnd, tip_at)
+        has_later = bool(end and state.has(end) and end.last > wanted.head)
         if wanted.head == 0:
             return Transcript(wanted.transcript_id, [], has_later)
-        section = await _find(context, control, namespace, rows.get(Meta, near.meta_key), wanted)
+        section = await _find(context, state, namespace, rows.get(Meta, near.meta_key), wanted)
         if section is None:
             raise InvalidInputError(
                 f"ref asks for {wanted.head} entries of transcript {brief(wanted.transcript_id)}, "
@@ -59,12 +59,12 @@ async def get_transcript(
 
 
 async def _find(
-    context: Context, control: Control, namespace: str, likely: Meta | None, wanted: Pointer
+    context: Context, state: ThreadState, namespace: str, likely: Meta | None, wanted: Pointer
 ) -> Typed | None:
     """The entries from `likely` if it has them, else from the newest checkpoint that does."""
 
     async def held_by(meta: Meta) -> Typed | None:
-        usable = control.admits(meta.generation) and not expiry.is_expired(meta, clock.now())
+        usable = state.has(meta) and not expiry.is_expired(meta, clock.now())
         try:
             return await _entries(context, meta, wanted) if usable else None
         except CorruptDataError:
@@ -74,7 +74,7 @@ async def _find(
 
     if likely and (section := await held_by(likely)):
         return section
-    span = metas_of(control.thread, namespace)
+    span = metas_of(state.thread, namespace)
     async for meta in context.table.rows(Meta, span, descending=True, first_page=8):
         if section := await held_by(meta):
             return section
@@ -138,11 +138,8 @@ class _Resolver:
     async def carried(self, append: Append) -> Typed:
         if append.entries:
             raise append.invalid("only a channel in new_versions may carry entries")
-        control, namespace = (
-            Control(self.meta.thread, self.meta.generation),
-            self.meta.address.namespace,
-        )
-        section = await _find(self.context, control, namespace, self.found.parent, append.pointer)
+        found, namespace = self.found, self.meta.address.namespace
+        section = await _find(self.context, found.state, namespace, found.parent, append.pointer)
         if section is None:
             raise self._unless_parent_went(append, "a carried pointer must name stored entries")
         return self._same_fork(append, section)

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..admin.inspection import ERROR, INTERRUPT, SENDS, Step
+from ..admin.inspection import Step
+from ..langgraph_internals.types import ERROR, INTERRUPT, TASKS
 from . import output
 from .plain import BYTES, TYPE, UNREAD
 
@@ -109,7 +110,7 @@ def nodes(step: Step, parent: Step | None) -> list[str]:
     paths = [task.path for task in step.tasks]
     names = [path.removeprefix(_NAMED_TASK) for path in paths if path.startswith(_NAMED_TASK)]
     if parent and any(path.startswith(_SENT_TASK) for path in paths):
-        sends = [v for task in parent.tasks for channel, v in task.signals if channel == SENDS]
+        sends = [v for task in parent.tasks for channel, v in task.signals if channel == TASKS]
         for send in _flat(sends):
             match send:
                 case {"value": [str(node), *_]}:

@@ -19,9 +19,10 @@ from langgraph.checkpoint.base import Checkpoint
 
 from ..checks import checked_text
 from ..errors import InvalidInputError, brief, damaged
+from ..langgraph_internals.channels import delta_channels, is_finished
+from ..langgraph_internals.types import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from . import frames, transcripts
 from .codec import Codec, Typed
-from .langgraph_types import DELTA_COUNTERS, TASKS, DeltaSnapshot, TranscriptRef, TranscriptWrite
 from .payloads import Sections
 from .rows import Channels, Meta, Pointer
 from .writes import Pending
@@ -87,26 +88,10 @@ def draft(codec: Codec, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> 
         values=Channels.of(values),
         snapshots=Channels.of(c for c, v in values.items() if isinstance(v, DeltaSnapshot)),
         blank=blank,
-        counted=blank.intersection(metadata.get(DELTA_COUNTERS) or ()),
+        counted=delta_channels(blank, metadata),
         appends=appends,
         is_finished=is_finished(checkpoint),
     )
-
-
-def is_finished(checkpoint: Checkpoint) -> bool:
-    """Whether it is plain that no task starts from this checkpoint. False only costs a read.
-
-    The graphs that LangGraph's builders make have a channel `__start__`, and start their tasks from
-    channels with the names below. Any other graph may use any channel.
-    """
-
-    def starts_task(channel: str, value: Any) -> bool:
-        if channel == TASKS or channel.startswith("join:"):
-            return not isinstance(value, list | set) or len(value) > 0
-        return channel == "__start__" or channel.startswith("branch:")
-
-    is_known = "__start__" in checkpoint.get("channel_versions", {})
-    return is_known and not any(starts_task(*pair) for pair in checkpoint["channel_values"].items())
 
 
 def need(sections: Sections, name: str) -> Typed:

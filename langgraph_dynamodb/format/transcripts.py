@@ -17,10 +17,10 @@ from itertools import islice
 from langgraph.checkpoint.base import TranscriptConflictError
 
 from ..errors import InvalidInputError, brief, damaged
+from ..langgraph_internals.types import TranscriptEntry, TranscriptRef, TranscriptWrite
 from . import frames
 from .codec import Codec, Typed
 from .keys import checked_id
-from .langgraph_types import TranscriptEntry, TranscriptRef, TranscriptWrite
 from .rows import Pointer
 
 _MOST_CHANNELS = 90  # each takes one of a transaction's 100 actions

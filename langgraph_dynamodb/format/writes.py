@@ -9,8 +9,8 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, writes_sort_key
 
 from ..checks import checked_text
 from ..errors import InvalidInputError, brief, damaged
+from ..langgraph_internals.types import ERROR, INTERRUPT
 from .codec import Codec, Typed
-from .langgraph_types import ERROR, INTERRUPT
 from .rows import Channels
 from .sharing.sealer import Sealed, Sealer
 

@@ -5,7 +5,7 @@ read or stored one of its checkpoints can leave a checkpoint that readers see.
 
 1. Begin a new generation, by one write to CONTROL. Readers ignore all earlier rows from here on. A
    run in flight may still add a child, but the child inherits the ended generation. A put with no
-   parent checks CONTROL. A subgraph's then fails, and so does one that names an owner. Any other
+   parent checks CONTROL. A run's then fails. One that is made outside any run
    holds nothing of the deleted thread, and begins a new one under the same id.
 2. Sweep (`thread/sweep.py`). HEAD rows go first, and then META rows until none is left. A put of a
    child is conditional on HEAD, so it now fails, reads CONTROL, sweeps what its run wrote, and

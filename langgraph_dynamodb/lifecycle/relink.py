@@ -14,23 +14,22 @@ from ..checkpoints.writing.replacement import store_again
 from ..errors import ThreadBusyError, brief
 from ..format import expiry
 from ..format.keys import Address, Key, metas_of
-from ..format.rows import Control, Meta
+from ..format.rows import Meta
 from ..operation.cache import LruCache
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
-from ..runtime import clock
+from ..thread.state import ThreadState
 
 _MOST_PASSES = 100
 
 
-def if_kept(control: Control, meta: Meta | None) -> Meta | None:
+def if_kept(state: ThreadState, meta: Meta | None) -> Meta | None:
     """The checkpoint, if it is one that remains."""
-    stays = meta and control.admits(meta.generation) and expiry.is_intact(meta, clock.now())
-    return meta if stays else None
+    return meta if meta and state.keeps(meta) else None
 
 
 async def relink(
-    context: Context, control: Control, payloads: Container[Key], values: Container[str] = ()
+    context: Context, state: ThreadState, payloads: Container[Key], values: Container[str] = ()
 ) -> set[Key]:
     """Rewrites until one whole listing needs no rewrite, and tells which `payloads` are reached.
 
@@ -40,16 +39,16 @@ async def relink(
     for _ in range(_MOST_PASSES):
         recent: LruCache[Address, Meta] = LruCache()
         reached, rewrote = set[Key](), False
-        async for meta in context.table.rows(Meta, metas_of(control.thread), first_page=200):
-            if not if_kept(control, meta):
+        async for meta in context.table.rows(Meta, metas_of(state.thread), first_page=200):
+            if not if_kept(state, meta):
                 continue
             address = meta.parent_address
             parent = (recent.get(address) if address else None) or await _fetch(
-                context, control, address
+                context, state, address
             )
             if _needs_relinking(meta, parent, values):
                 rewritten = await retry_on_change(
-                    partial(_rewrite, context, control, meta.address, values)
+                    partial(_rewrite, context, state, meta.address, values)
                 )
                 meta, rewrote = rewritten or meta, True
             recent.put(meta.address, replace(meta, blob=b""))
@@ -57,7 +56,7 @@ async def relink(
         if not rewrote:
             return reached
     raise ThreadBusyError(
-        f"Thread {brief(control.thread.id)} grows faster than it can be pruned. Run this again."
+        f"Thread {brief(state.thread.id)} grows faster than it can be pruned. Run this again."
     )
 
 
@@ -71,16 +70,16 @@ def _needs_relinking(meta: Meta, parent: Meta | None, values: Container[str]) ->
     return is_stranded or meta.parent_put not in (None, parent.put)
 
 
-async def _fetch(context: Context, control: Control, address: Address | None) -> Meta | None:
-    return if_kept(control, await context.table.get(Meta, address.meta_key)) if address else None
+async def _fetch(context: Context, state: ThreadState, address: Address | None) -> Meta | None:
+    return if_kept(state, await context.table.get(Meta, address.meta_key)) if address else None
 
 
 async def _rewrite(
-    context: Context, control: Control, address: Address, values: Container[str], _: bool
+    context: Context, state: ThreadState, address: Address, values: Container[str], _: bool
 ) -> Meta | None:
-    if (old := await _fetch(context, control, address)) is None:
+    if (old := await _fetch(context, state, address)) is None:
         return None
-    parent = await _fetch(context, control, old.parent_address)
+    parent = await _fetch(context, state, old.parent_address)
     if not _needs_relinking(old, parent, values):
         return old
     return await store_again(context, old, old, parent)

@@ -26,7 +26,7 @@ from ..aws.expressions import Expression, equal, written_by
 from ..content import blobs
 from ..format import expiry
 from ..format.keys import Key, metas_of
-from ..format.rows import Control, Meta, Payload, Remote, TranscriptEnd, Write, transcript_end_key
+from ..format.rows import Meta, Payload, Remote, TranscriptEnd, Write, transcript_end_key
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
@@ -34,6 +34,7 @@ from ..runtime.concurrency import batches, each, each_to_its_end
 from ..runtime.ids import new_id
 from ..thread import generations
 from ..thread.heads.changes import move_off_marked
+from ..thread.state import ThreadState
 from . import shared_values
 from .relink import if_kept, relink
 
@@ -41,14 +42,14 @@ _PAGE = 200
 _PAYLOAD_PAGE = 2000
 
 
-async def remove(context: Context, control: Control, *doomed: AsyncIterator[Meta]) -> None:
+async def remove(context: Context, state: ThreadState, *doomed: AsyncIterator[Meta]) -> None:
     """Each stream of checkpoints is marked whole before the next one is begun."""
-    await Removal(context, control).run(*doomed)
+    await Removal(context, state).run(*doomed)
 
 
 class Removal:
-    def __init__(self, context: Context, control: Control) -> None:
-        self._context, self._control, self._thread = context, control, control.thread
+    def __init__(self, context: Context, state: ThreadState) -> None:
+        self._context, self._state, self._thread = context, state, state.thread
         self._table, self._mark = context.table, new_id()
 
     async def run(self, *doomed: AsyncIterator[Meta]) -> None:
@@ -59,11 +60,11 @@ class Removal:
         if not namespaces:
             return
         await each(self._move_head, namespaces)
-        values = await shared_values.mark(self._context, self._control)
-        await relink(self._context, self._control, (), values)
+        values = await shared_values.mark(self._context, self._state)
+        await relink(self._context, self._state, (), values)
         last = await self._delete_marked()
         await self.delete_unreached_payloads()
-        await shared_values.delete(self._context, self._control, values)
+        await shared_values.delete(self._context, self._state, values)
         await self._delete_unused_transcripts()
         await generations.amend(self._context, self._thread, generations.touched)
         await each(self._delete_meta, last)
@@ -122,16 +123,15 @@ class Removal:
 
         async def candidates() -> AsyncIterator[Payload]:
             async for row in self._table.rows(Payload, self._thread.span("PAYLOAD")):
-                if self._control.admits(row.generation):
+                if self._state.has(row):
                     yield row if isinstance(row.blob, Remote) else replace(row, blob=b"")
 
         async for page in batches(candidates(), _PAYLOAD_PAGE):
             unreached = {row.key: row for row in page}
             await retry_on_change(partial(self._sift, unreached))
             # A newer generation's checkpoints may have been hidden from that listing.
-            if (
-                await generations.read(self._context, self._thread)
-            ).generation > self._control.generation:
+            later = await ThreadState.load_without_root(self._context, self._thread)
+            if later.has_ended(self._state.control.generation):
                 return
             await blobs.remove(
                 self._context, self._thread, [row.blob for row in unreached.values()]
@@ -140,14 +140,14 @@ class Removal:
 
     async def _sift(self, unreached: dict[Key, Payload], _: bool) -> None:
         """A listing can show a put's payload without its META row, so ask for each owner."""
-        for key in await relink(self._context, self._control, unreached.keys()):
+        for key in await relink(self._context, self._state, unreached.keys()):
             del unreached[key]
         keys = {
             row.put: Key(self._thread.partition, row.meta_sort_key) for row in unreached.values()
         }
         owners = await self._table.get_settled(keys.values())
         for put, key in keys.items():
-            if (owner := if_kept(self._control, owners.get(Meta, key))) and owner.put == put:
+            if (owner := if_kept(self._state, owners.get(Meta, key))) and owner.put == put:
                 raise Stale(self._thread)
 
     async def _delete_unused_transcripts(self) -> None:

@@ -3,7 +3,7 @@
 Invariant: after each write the thread reads as it did before, and its head depends on no row that
 expires sooner. So a rewrite can be killed at any request, and running it again finishes it.
 
-1. Give each format 1 namespace its HEAD row, and the thread its owner. Seal its labels again.
+1. Give each namespace its HEAD row if it has none, and the thread its owner. Seal its labels again.
    Remove the checkpoints that are hidden already, which would stay under the old key or TTL.
 2. Rewrite the WRITE and TRANSCRIPT rows whose life does not get shorter. A checkpoint needs them,
    so they gain time before it does.
@@ -26,21 +26,22 @@ from functools import partial, reduce
 from ..aws.expressions import equal
 from ..aws.failures import ConditionError
 from ..checkpoints.arguments import owner_in
-from ..checkpoints.get import metadata_of, read_tuple
+from ..checkpoints.tuples import metadata_of, read_tuple
 from ..checkpoints.writing.replacement import store_again
-from ..errors import ThreadBusyError, brief
-from ..format import expiry, sections, writes
+from ..format import expiry, writes
 from ..format.keys import Address, Key, Thread, metas_of
-from ..format.rows import Control, Head, Meta, TranscriptEnd, Write
+from ..format.rows import Head, Meta, TranscriptEnd, Write
+from ..langgraph_internals import channels
 from ..operation.cache import Cache
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import batches, each
 from ..runtime.ids import new_id
-from ..thread import heads, roots
+from ..thread import heads
 from ..thread.commit import commit_write, entries_of
 from ..thread.heads import changes, details
+from ..thread.state import ThreadState, with_thread_ttl
 from . import shared_values
 from .relink import if_kept, relink
 from .removal import Removal
@@ -51,44 +52,44 @@ _CACHE_BYTES = 1024**3  # a limit only: it holds the states of one checkpoint an
 
 async def rewrite_thread(context: Context, thread: Thread, *, adopts_owner: bool = True) -> bool:
     """False if the thread has neither checkpoints nor labels."""
-    control, root = await roots.read(context, thread)
-    context = roots.under_ttl(context, root)
-    if control.claim:
-        raise ThreadBusyError(f"Thread {brief(thread.id)} is being copied, restored or migrated.")
+    state = await ThreadState.load(context, thread)
+    context = with_thread_ttl(context, state.root)
+    state.require_unclaimed()
     # With the saver's cache, a pass over all threads would evict those that graphs are using.
-    return await _Rewrite(replace(context, cache=Cache(_CACHE_BYTES)), control, adopts_owner).run()
+    context = replace(context, cache=Cache(_CACHE_BYTES), run=None)
+    return await _Rewrite(context, state, adopts_owner).run()
 
 
 class _Rewrite:
-    def __init__(self, context: Context, control: Control, adopts_owner: bool) -> None:
-        self._context, self._control, self._thread = context, control, control.thread
+    def __init__(self, context: Context, state: ThreadState, adopts_owner: bool) -> None:
+        self._context, self._state, self._thread = context, state, state.thread
         self._owner_key = context.settings.owner_key if adopts_owner else None
         seconds, now = context.settings.ttl_seconds, clock.now()
-        self._ttl = expiry.row_ttl(control.thread, seconds, now)
-        self._writes_ttl = expiry.row_ttl(control.thread, seconds, now, ahead=1)
+        self._ttl = expiry.row_ttl(state.thread, seconds, now)
+        self._writes_ttl = expiry.row_ttl(state.thread, seconds, now, ahead=1)
         self._visible_until = expiry.visible_until(seconds, now)
         self._rewritten_heads: set[str] = set()  # by their new `put`
 
     async def run(self) -> bool:
-        context, control = self._context, self._control
-        listed = heads.each_namespace(context, control, first_page=1)
+        context, state = self._context, self._state
+        listed = heads.each_namespace(context, state, first_page=1)
         names = [found.head.namespace async for found, _ in listed if found.has_checkpoints]
-        await self._for_each(self._upgrade, names)
+        await self._for_each(self._store_head, names)
         is_labelled = await retry_on_change(self._rewrite_details)
         if not names:
             return is_labelled
-        await Removal(context, control).run(self._hidden())
-        values = await shared_values.mark(context, control, every=True)
+        await Removal(context, state).run(self._hidden())
+        values = await shared_values.mark(context, state, every=True)
         await self._rewrite_side_rows(shorten=False)
         await self._for_each(self._rewrite_head, names)
         async for meta in context.table.rows(Meta, metas_of(self._thread), first_page=_PAGE):
-            if if_kept(control, meta) and meta.put not in self._rewritten_heads:
+            if if_kept(state, meta) and meta.put not in self._rewritten_heads:
                 await retry_on_change(partial(self._rewrite_other, meta.address))
-        await relink(context, control, (), values)
+        await relink(context, state, (), values)
         await self._rewrite_side_rows(shorten=True)
         await self._for_each(self._shorten_head, names)
-        await Removal(context, control).delete_unreached_payloads()
-        await shared_values.delete(context, control, values)
+        await Removal(context, state).delete_unreached_payloads()
+        await shared_values.delete(context, state, values)
         return True
 
     async def _for_each(self, step: Callable[[str], Awaitable[None]], names: list[str]) -> None:
@@ -100,15 +101,14 @@ class _Rewrite:
         for name in names:
             await retry_on_change(partial(attempt, name))
 
-    async def _upgrade(self, namespace: str) -> None:
+    async def _store_head(self, namespace: str) -> None:
         found = await heads.read(self._context, self._thread, namespace)
-        if found.has_checkpoints and not found.head_decides:
-            await changes.upgrade(self._context, found)
+        await changes.store_derived(self._context, found)
 
     async def _rewrite_details(self, _: bool) -> bool:
         """Seals the labels again, and adopts the metadata's owner. True if it wrote."""
         context = self._context
-        old = (await roots.read(context, self._thread))[1]
+        old = (await ThreadState.load(context, self._thread)).root
         if not old.is_listed(clock.now()):
             return False
         new, changed = old, await details.to_change(context, old)
@@ -127,7 +127,7 @@ class _Rewrite:
         context = self._context
         if key := self._owner_key:
             async for meta in context.table.rows(Meta, metas_of(self._thread, ""), first_page=4):
-                if if_kept(self._control, meta) and (
+                if if_kept(self._state, meta) and (
                     owner := owner_in(await metadata_of(context, meta), key)
                 ):
                     return owner
@@ -139,35 +139,35 @@ class _Rewrite:
         meta = self._context.cache.meta(head.address) if head.address else None
         if not (found and meta):
             raise Stale(self._thread)
-        is_finished = sections.is_finished(found.checkpoint) and not found.pending_writes
+        is_finished = channels.is_finished(found.checkpoint) and not found.pending_writes
         return replace(head, active=meta.created, is_finished=is_finished)
 
     async def _hidden(self) -> AsyncIterator[Meta]:
         """A head that has expired is left to go by itself, so that no older one takes its place."""
-        async for found, metas in heads.each_namespace(self._context, self._control):
+        async for found, metas in heads.each_namespace(self._context, self._state):
             async for meta in metas:
-                if not self._control.admits(meta.generation):
+                if not self._state.has(meta):
                     continue
                 if meta.address == found.head.address and not meta.pruned:
                     continue
                 is_visible = expiry.is_visible(meta, clock.now())
-                if not is_visible or heads.hides(self._control, found.head, meta):
+                if not is_visible or heads.hides(found.head, meta):
                     yield meta
 
     async def _rewrite_head(self, namespace: str) -> None:
         found = await heads.read(self._context, self._thread, namespace)
-        if old := if_kept(self._control, await heads.latest(self._context, found)):
+        if old := if_kept(self._state, await heads.latest(self._context, found)):
             self._rewritten_heads.add((await self._store(old, None)).put)
 
     async def _rewrite_other(self, address: Address, _: bool) -> None:
-        if old := if_kept(self._control, await self._context.table.get(Meta, address.meta_key)):
+        if old := if_kept(self._state, await self._context.table.get(Meta, address.meta_key)):
             parent = None
             if old.parent_address and old.base is None:
                 parent = await self._context.table.get(Meta, old.parent_address.meta_key)
-            await self._store(old, if_kept(self._control, parent))
+            await self._store(old, if_kept(self._state, parent))
 
     async def _store(self, old: Meta, parent: Meta | None) -> Meta:
-        new = replace(old, format=2)
+        new = old
         if expiry.is_visible(old, clock.now()):
             new = replace(new, ttl=self._ttl, visible_until=self._visible_until)
         return await store_again(self._context, old, new, parent)
@@ -202,7 +202,7 @@ class _Rewrite:
 
     async def _shorten_head(self, namespace: str) -> None:
         found = await heads.read(self._context, self._thread, namespace)
-        if found.head_decides and expiry.outlives(found.head.ttl, self._ttl):
+        if found.head.greatest_id and expiry.outlives(found.head.ttl, self._ttl):
             metas = heads.by_descending_id(self._context, metas_of(self._thread, namespace))
             ttl = reduce(expiry.later, {meta.ttl async for meta in metas}, self._ttl)
             await changes.store(self._context, found.head, replace(found.head, ttl=ttl))

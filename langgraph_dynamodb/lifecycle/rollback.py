@@ -13,17 +13,18 @@ from functools import partial
 from ..aws.expressions import starts
 from ..aws.table import decode_as
 from ..checkpoints import index
-from ..checkpoints.get import metadata_of
+from ..checkpoints.tuples import metadata_of
 from ..checks import several
 from ..format import expiry
 from ..format.keys import Address, Thread, metas_of, ticks
-from ..format.rows import Control, Meta
+from ..format.rows import Meta
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import batches
-from ..thread import generations, heads
+from ..thread import heads
 from ..thread.heads.changes import set_previous
+from ..thread.state import ThreadState
 from .relink import if_kept
 from .removal import Removal
 
@@ -37,30 +38,30 @@ async def delete_for_runs(context: Context, run_ids: Sequence[object]) -> None:
 
     threads = await _from_index(context, runs) if context.settings.index_name else None
     for thread in await _from_scan(context, runs) if threads is None else threads:
-        await _roll_back(context, await generations.read(context, thread), runs)
+        await _roll_back(context, await ThreadState.load_without_root(context, thread), runs)
 
 
-async def _roll_back(context: Context, control: Control, runs: set[str]) -> None:
+async def _roll_back(context: Context, state: ThreadState, runs: set[str]) -> None:
     # Each checkpoint's predecessor, for those that go and for those that stay.
     going: dict[Address, str | None] = {}
     staying: dict[Address, str] = {}
 
     async def doomed() -> AsyncIterator[Meta]:
         # Newest first, so that the checkpoint which readers are given is among the first to go.
-        async for meta in heads.by_descending_id(context, metas_of(control.thread)):
-            if not control.admits(meta.generation):
+        async for meta in heads.by_descending_id(context, metas_of(state.thread)):
+            if not state.has(meta):
                 continue
             if await _goes(context, meta, runs):
                 going[meta.address] = meta.predecessor
                 yield meta
-            elif meta.predecessor and meta.format > 1:
+            elif meta.predecessor:
                 staying[meta.address] = meta.predecessor
 
-    removal = Removal(context, control)
+    removal = Removal(context, state)
     namespaces = await removal.mark(doomed())
     for address, predecessor in staying.items():
         if (earlier := _first_that_stays(address.sibling(predecessor), going)) != predecessor:
-            await retry_on_change(partial(_set_predecessor, context, control, address, earlier))
+            await retry_on_change(partial(_set_predecessor, context, state, address, earlier))
     await removal.finish(namespaces)
 
 
@@ -75,10 +76,10 @@ def _first_that_stays(address: Address, going: Mapping[Address, str | None]) -> 
 
 
 async def _set_predecessor(
-    context: Context, control: Control, address: Address, earlier: str | None, _: bool
+    context: Context, state: ThreadState, address: Address, earlier: str | None, _: bool
 ) -> None:
     """A later rollback then finds its way past the gap, whatever the order of the ids."""
-    meta = if_kept(control, await context.table.get(Meta, address.meta_key))
+    meta = if_kept(state, await context.table.get(Meta, address.meta_key))
     if meta and earlier is not None:
         await set_previous(context, meta, earlier)
 

@@ -22,26 +22,27 @@ from ..aws.expressions import equal
 from ..content import blobs, sharing
 from ..format import expiry
 from ..format.keys import Key
-from ..format.rows import Control, Meta, Shared, Write
+from ..format.rows import Meta, Shared, Write
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
 from ..thread.commit import store_write_again
+from ..thread.state import ThreadState
 from .relink import if_kept
 
 
-async def mark(context: Context, control: Control, *, every: bool = False) -> dict[str, Shared]:
+async def mark(context: Context, state: ThreadState, *, every: bool = False) -> dict[str, Shared]:
     """Marks the values whose origin is not kept, or `every` one. Gives all marked ones by name."""
-    thread, table, name = control.thread, context.table, new_id()
+    thread, table, name = state.thread, context.table, new_id()
     stored = await table.all(Shared, thread.span("SHARED"))
-    rows = [row for row in stored if control.admits(row.generation)]
+    rows = [row for row in stored if state.has(row)]
     origins = await table.get_many(Key(thread.partition, row.origin) for row in rows if not every)
     marked = [
         row
         for row in rows
-        if row.pruned or not if_kept(control, origins.get(Meta, Key(thread.partition, row.origin)))
+        if row.pruned or not if_kept(state, origins.get(Meta, Key(thread.partition, row.origin)))
     ]
     await each(lambda row: table.set(row.key, "pruned", name, equal("gen", row.generation)), marked)
     for row in marked:
@@ -49,14 +50,14 @@ async def mark(context: Context, control: Control, *, every: bool = False) -> di
     return {row.name: row for row in marked}
 
 
-async def delete(context: Context, control: Control, marked: dict[str, Shared]) -> None:
+async def delete(context: Context, state: ThreadState, marked: dict[str, Shared]) -> None:
     """Steps 3 and 4."""
     if not marked:
         return
-    async for row in context.table.rows(Write, control.thread.span("WRITE"), first_page=200):
+    async for row in context.table.rows(Write, state.thread.span("WRITE"), first_page=200):
         if _uses_any(row, marked):
             await retry_on_change(partial(_store_again, context, row.key, marked))
-    await blobs.remove(context, control.thread, [row.blob for row in marked.values()])
+    await blobs.remove(context, state.thread, [row.blob for row in marked.values()])
     await context.table.delete_many(row.key for row in marked.values())
 
 

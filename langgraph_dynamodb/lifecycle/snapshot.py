@@ -16,10 +16,8 @@ from ..content import blobs
 from ..errors import CorruptDataError, brief, damaged
 from ..format import expiry
 from ..format.keys import Address, Thread, metas_of
-from ..format.langgraph_types import ERROR
 from ..format.rows import (
     BlobRow,
-    Control,
     CopiedRow,
     Head,
     Labels,
@@ -30,16 +28,18 @@ from ..format.rows import (
     Write,
 )
 from ..format.rows.kinds import KINDS
+from ..langgraph_internals.types import ERROR
 from ..operation.context import Context
 from ..operation.retry import Stale
 from ..runtime import clock
-from ..thread import generations, heads
+from ..thread import heads
+from ..thread.state import ThreadState
 
 
 @dataclass(frozen=True)
 class _Moment:
     greatest_ids: dict[str, str]  # by namespace
-    heads: dict[str, Head]  # of the namespaces whose HEAD row decides, as a copy should have them
+    heads: dict[str, Head]  # of the namespaces that have a HEAD row, as a copy should have them
     digest: str
     expires: bool  # whether the thread has a TTL
 
@@ -92,7 +92,7 @@ class _Values:
 @dataclass(frozen=True)
 class Snapshot:
     context: Context
-    control: Control
+    state: ThreadState
     now: float
     moment: _Moment
 
@@ -103,7 +103,7 @@ class Snapshot:
 
     @property
     def root(self) -> Head:
-        return self.moment.heads.get("") or Head(self.control.thread, "")
+        return self.moment.heads.get("") or Head(self.state.thread, "")
 
     async def rows(self) -> AsyncIterator[CopiedRow]:
         """Each row with its blob in place, and nothing that belongs to one table, bucket or TTL.
@@ -113,7 +113,7 @@ class Snapshot:
         """
         payloads, values, labels = _Payloads(), _Values(), None
         for kind in [kind for kind in KINDS if kind.is_copied]:
-            async for found in self.context.table.rows(kind.row, kind.span(self.control.thread)):
+            async for found in self.context.table.rows(kind.row, kind.span(self.state.thread)):
                 row = cast(CopiedRow, found)
                 if isinstance(row, Shared) and row.name not in values.used:
                     continue
@@ -123,18 +123,18 @@ class Snapshot:
                     labels = portable.put if isinstance(portable, Labels) else labels
                     yield portable
         is_same = await self._is_unchanged()
-        control = await generations.read(self.context, self.control.thread)
-        if not is_same or control.generation > self.control.generation:
-            raise Stale(self.control.thread)
+        state = await ThreadState.load_without_root(self.context, self.state.thread)
+        if not is_same or state.has_ended(self.state.control.generation):
+            raise Stale(self.state.thread)
         if values.awaited or not payloads.are_complete:
-            raise damaged(f"a payload of thread {brief(control.thread.id)} is missing or altered")
+            raise damaged(f"a payload of thread {brief(state.thread.id)} is missing or altered")
         if self.root.labels not in (None, labels):  # if they were changed, the next try has them
-            raise damaged(f"the labels of thread {brief(control.thread.id)} are missing")
+            raise damaged(f"the labels of thread {brief(state.thread.id)} are missing")
 
     async def _is_unchanged(self) -> bool:
-        digest = _new_digest(self.control.thread)
-        async for meta in heads.by_descending_id(self.context, metas_of(self.control.thread)):
-            if not _counts(self.control, meta, self.now):
+        digest = _new_digest(self.state.thread)
+        async for meta in heads.by_descending_id(self.context, metas_of(self.state.thread)):
+            if not _counts(self.state, meta, self.now):
                 continue
             if self.moment.includes(meta.address):
                 digest.update(_line(meta))
@@ -147,10 +147,10 @@ class Snapshot:
         if isinstance(row, Meta | Write) and not self.moment.includes(row.address):
             return False
         owner: CopiedRow | None = row
-        if isinstance(row, Write) and not self.control.admits(row.generation):
+        if isinstance(row, Write) and not self.state.has(row):
             # A write counts if its checkpoint does, whichever generation it is stamped with.
             owner = await self.context.table.get(Meta, row.address.meta_key)
-        admitted = owner is not None and self.control.admits(owner.generation)
+        admitted = owner is not None and self.state.has(owner)
         return admitted and not expiry.is_expired(row, self.now)
 
     async def _portable(self, row: CopiedRow) -> CopiedRow | None:
@@ -190,34 +190,34 @@ class Snapshot:
 
 async def snapshot(context: Context, thread: Thread) -> Snapshot | None:
     """None if the thread has no labels, and no namespace with a latest checkpoint."""
-    control, now = await generations.read(context, thread), clock.now()
+    state, now = await ThreadState.load_without_root(context, thread), clock.now()
     greatest_ids: dict[str, str] = {}
     expires = False
     copied_heads, digest, has_latest = {}, _new_digest(thread), False
-    async for found, metas in heads.each_namespace(context, control):
+    async for found, metas in heads.each_namespace(context, state):
         name, latest = found.head.namespace, await heads.latest(context, found, at=now)
         has_latest = has_latest or latest is not None
         expires = latest.visible_until is not None if latest else expires  # the root is last
         async for meta in metas:
-            is_later = found.head_decides and meta.address.id > found.head.greatest_id
-            if _counts(control, meta, now) and not is_later:
+            is_later = meta.address.id > found.head.greatest_id
+            if _counts(state, meta, now) and not is_later:
                 greatest_ids.setdefault(name, meta.address.id)
                 digest.update(_line(meta))
         if latest and latest.address.id > greatest_ids.get(name, ""):
             raise Stale(thread)  # it was stored after the META rows were listed
-        is_labelled = found.head_decides and found.head.labels and found.head.is_listed(now)
+        is_labelled = found.head.labels and found.head.is_listed(now)
         has_latest = has_latest or bool(is_labelled)
-        if is_labelled or (found.head_decides and name in greatest_ids):
+        if is_labelled or (name in greatest_ids and not found.is_derived):
             head = replace(found.head, greatest_id=greatest_ids.get(name, "")).naming(latest)
             copied_heads[name] = replace(head, generation=0, put=None, visible_until=None, ttl=None)
             if not head.is_listed(now):  # only subgraphs are left, and the labels have expired
                 copied_heads[name] = replace(copied_heads[name], labels=None, lifetime=None)
     moment = _Moment(greatest_ids, copied_heads, digest.hexdigest()[:32], expires)
-    return Snapshot(context, control, now, moment) if has_latest else None
+    return Snapshot(context, state, now, moment) if has_latest else None
 
 
-def _counts(control: Control, meta: Meta, now: float) -> bool:
-    return control.admits(meta.generation) and not expiry.is_expired(meta, now)
+def _counts(state: ThreadState, meta: Meta, now: float) -> bool:
+    return state.has(meta) and not expiry.is_expired(meta, now)
 
 
 def _new_digest(thread: Thread) -> hashlib._Hash:

@@ -44,8 +44,9 @@ from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
-from ..thread import generations, roots
+from ..thread import generations
 from ..thread.heads import is_in_use
+from ..thread.state import with_thread_ttl
 from ..thread.sweep import sweep
 from . import deletion
 
@@ -74,7 +75,6 @@ class Staging:
         self._go_by(context)
         self._batch: list[CopiedRow] = []
         self._batch_bytes = 0
-        self.has_heads = False
 
     def _go_by(self, context: Context) -> None:
         """One `ttl` for all, so that no row depends on one that goes sooner."""
@@ -92,7 +92,7 @@ class Staging:
         If the thread has a TTL of its own, its root HEAD row must come first.
         """
         if isinstance(row, Head) and row.lifetime is not None:
-            self._go_by(roots.under_ttl(self._context, row))
+            self._go_by(with_thread_ttl(self._context, row))
         if isinstance(row, Head) and row.owner:
             check_can_be_owned(self.control.thread)
         size = len(row.blob) if isinstance(row, BlobRow) else 0
@@ -139,7 +139,6 @@ class Staging:
         if isinstance(row, Meta) and row.visible_until is None:
             row = replace(row, visible_until=self._visible_until)
         if isinstance(row, Head):
-            self.has_heads = True
             row = replace(row, put=new_id(), visible_until=self._visible_until)
         return moved(row, self.control.thread, self.control.generation, self._ttl)
 
@@ -165,13 +164,7 @@ async def staged(
     def publish(current: Control) -> Control:
         kept = current.permanent or permanent or context.has_fallback
         return generations.settled(
-            Control(
-                thread,
-                current.generation,
-                permanent=kept,
-                origin=origin,
-                format=2 if staging.has_heads else 1,
-            )
+            Control(thread, current.generation, permanent=kept, origin=origin)
         )
 
     def withdraw(current: Control) -> Control:

@@ -14,32 +14,33 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 
-from ..checkpoints.get import metadata_of
+from ..checkpoints.tuples import metadata_of
 from ..format import expiry
 from ..format.keys import Address, metas_of
-from ..format.rows import Control, Meta
+from ..format.rows import Meta
 from ..operation.context import Context
 from ..runtime import clock
 from ..thread import heads
+from ..thread.state import ThreadState
 
 _PAUSE_SECONDS = 0.5
 
 
-async def finished(context: Context, control: Control) -> AsyncIterator[Meta]:
+async def finished(context: Context, state: ThreadState) -> AsyncIterator[Meta]:
     """Call it once the checkpoints that the prune removes have been marked."""
     calls: dict[str, list[Address]] = {}
-    async for found, metas in heads.each_namespace(context, control):
+    async for found, metas in heads.each_namespace(context, state):
         if _is_one_call(name := found.head.namespace):
             async for meta in metas:
-                if control.admits(meta.generation) and expiry.is_intact(meta, clock.now()):
+                if state.keeps(meta):
                     calls[name] = _callers(meta, await metadata_of(context, meta))
                     break
-    judge = _Judge(context, control)
+    judge = _Judge(context, state)
     for name in sorted(calls, key=len):  # a caller's namespace is shorter than those that it calls
         if await judge.is_unreachable(calls[name]):
             judge.dropped.add(name)
-            async for meta in heads.by_descending_id(context, metas_of(control.thread, name)):
-                if control.admits(meta.generation):
+            async for meta in heads.by_descending_id(context, metas_of(state.thread, name)):
+                if state.has(meta):
                     yield meta
 
 
@@ -58,8 +59,8 @@ def _callers(meta: Meta, metadata: Mapping[str, object]) -> list[Address]:
 
 
 class _Judge:
-    def __init__(self, context: Context, control: Control) -> None:
-        self._context, self._control = context, control
+    def __init__(self, context: Context, state: ThreadState) -> None:
+        self._context, self._state = context, state
         self._oldest: dict[str, Meta | None] = {}
         self._has_paused = False
         self.dropped: set[str] = set()
@@ -75,7 +76,7 @@ class _Judge:
 
     async def _was_removed(self, caller: Address, oldest: Meta) -> bool:
         meta = await self._context.table.get(Meta, caller.meta_key)
-        if meta and self._control.admits(meta.generation):
+        if meta and self._state.has(meta):
             return not expiry.is_intact(meta, clock.now())
         if oldest.parent is None or caller.id > oldest.address.id:
             return False
@@ -87,8 +88,8 @@ class _Judge:
 
     async def _oldest_in(self, namespace: str) -> Meta | None:
         if namespace not in self._oldest:
-            span = metas_of(self._control.thread, namespace)
+            span = metas_of(self._state.thread, namespace)
             metas = self._context.table.rows(Meta, span, first_page=1)
-            current = (meta async for meta in metas if self._control.admits(meta.generation))
+            current = (meta async for meta in metas if self._state.has(meta))
             self._oldest[namespace] = await anext(current, None)
         return self._oldest[namespace]

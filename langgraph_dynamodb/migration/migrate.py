@@ -109,7 +109,8 @@ def check_removal(context: Context, other: object, remove_source: object) -> Non
     ours = context.settings
     try:
         theirs = attrgetter(
-            "_run.connections.settings.bare_table_name", "_run.connections.settings.key_prefix"
+            "_runner.connections.settings.bare_table_name",
+            "_runner.connections.settings.key_prefix",
         )(other)
     except AttributeError:
         return

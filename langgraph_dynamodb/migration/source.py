@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, DeltaChannelHistory
 
 from ..errors import InvalidInputError
-from ..format.langgraph_types import Transcript, TranscriptRef
+from ..langgraph_internals.types import Transcript, TranscriptRef
 from ..runtime.concurrency import apart
 from .aws_saver import made_strict
 

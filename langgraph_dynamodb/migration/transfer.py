@@ -21,13 +21,13 @@ from ..format import frames, labels, sections, transcripts, writes
 from ..format.codec import Codec, Typed
 from ..format.keys import Address, checked_id, checked_namespace, metas_of, ticks, ticks_in_id
 from ..format.labels import Details
-from ..format.langgraph_types import TranscriptRef, TranscriptWrite
 from ..format.payloads import Sections, State
 from ..format.rows import CopiedRow, Head, Labels, Meta, Pointer, TranscriptEnd, Write
 from ..format.sections import TRANSCRIPT, ChannelHistory
 from ..format.sharing.sealer import Sealer
 from ..format.versions import as_text
 from ..format.writes import Entry, Pending
+from ..langgraph_internals.types import TranscriptRef, TranscriptWrite
 from ..lifecycle.staging import Staging
 from ..operation.context import Context
 from ..operation.retry import Stale

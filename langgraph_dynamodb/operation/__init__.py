@@ -1,1 +1,1 @@
-"""What every operation works with: its context, the cache, and the loop that repeats it."""
+"""What every operation works with: its context, its run, the cache, and its retry loop."""

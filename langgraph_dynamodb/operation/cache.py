@@ -1,17 +1,16 @@
 """What one process remembers between calls. All of it is bounded.
 
-LangGraph hands nothing from one call to the next, so this is where a put finds its parent and its
-HEAD row, and a run finds its generation. Two rules keep the cache harmless. What it holds is never
-an answer by itself: a read or a condition confirms it. And whatever it has forgotten is read from
-the table again, never guessed.
+This is where a put finds its parent and its HEAD row without reading them. Two rules keep the cache
+harmless. What it holds is never an answer by itself: a read or a condition confirms it. And
+whatever it has forgotten is read from the table again, never guessed. What a run must not forget is
+in `Run`.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -19,7 +18,6 @@ from weakref import WeakValueDictionary
 from ..format.keys import Address, Thread
 from ..format.payloads import State
 from ..format.rows import Channels, Control, Head, Meta, Use, Write
-from ..runtime import clock
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -66,29 +64,22 @@ class Task(NamedTuple):
 
 
 @dataclass
-class CachedCheckpoint:
-    """A checkpoint that this process has read, stored or written to."""
+class KnownCheckpoint:
+    """A checkpoint that a run, or this process outside any run, has read, stored or written to."""
 
     meta: Meta | None = None  # without its metadata
     tasks: dict[str, Task] = field(default_factory=dict)
     halted: bool = False  # a task was interrupted or failed, so no put may follow
-    is_mid_run: bool = False  # the run that stands here has already been noted in HEAD's `active`
     # Transactions on one row cancel each other, so those about this checkpoint take turns.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def note_meta(self, meta: Meta) -> None:
+        if self.meta and self.meta.generation != meta.generation:
+            self.tasks.clear()
+        self.meta = replace(meta, blob=b"")
+
     def note(self, row: Write) -> None:
         self.tasks[row.task_id] = Task(row.channels, row.generation, row.ttl)
-
-
-@dataclass
-class Run:
-    """The generation in which this process last began to work on a thread."""
-
-    generation: int
-    began: float  # by this host's clock, which also makes the ids of the run's checkpoints
-    rooted: bool = False  # it has read or stored a root checkpoint of that generation
-    ended: bool = False  # it has been told that the thread was deleted
-    is_ending: bool = False  # its last put has begun, or it has paused
 
 
 @dataclass
@@ -110,45 +101,29 @@ class Cache:
         self.states: LruCache[tuple[Thread, str], State] = LruCache(
             cache_bytes, lambda state: state.size + 256 * len(state.sections)
         )
-        self.runs: LruCache[Thread, Run] = LruCache()
         self.controls: LruCache[Thread, Control] = LruCache()
         # By run id: how far back, in ticks, `delete_for_runs` read the index to find that run.
         self.rolled_back: LruCache[str, int] = LruCache()
         self.migrated: LruCache[Thread, bool] = LruCache()
         self.migrating: WeakValueDictionary[Thread, asyncio.Lock] = WeakValueDictionary()
-        self._seen: LruCache[Address, CachedCheckpoint] = LruCache()
+        self._known: LruCache[Address, KnownCheckpoint] = LruCache()
         # By thread and namespace. One with no `put` says that the namespace was found empty.
         self.heads: LruCache[tuple[Thread, str], Head] = LruCache()
-        # Each thread's root HEAD row as last seen, for its owner and its TTL. See `roots`.
+        # Each thread's root HEAD row as last seen, for its owner and its TTL.
         self.roots: LruCache[Thread, Head] = LruCache()
         # The lifetimes that the bucket has rules for, and when they were read.
         self.lifetimes: tuple[float, list[int]] | None = None
         self._sharing: LruCache[tuple[Thread, int], Sharing] = LruCache()
-        self._puts: Counter[tuple[Thread, str]] = Counter()
-
-    @contextmanager
-    def putting(self, thread: Thread, namespace: str) -> Iterator[None]:
-        self._puts[key := (thread, namespace)] += 1
-        try:
-            yield
-        finally:
-            self._puts[key] -= 1
-            if not self._puts[key]:
-                del self._puts[key]
-
-    def is_putting(self, thread: Thread, namespace: str) -> bool:
-        """Whether a put is under way. LangGraph may use a checkpoint before its put returns."""
-        return (thread, namespace) in self._puts
 
     def sharing(self, thread: Thread, generation: int) -> Sharing:
         return self._sharing.get(key := (thread, generation)) or self._sharing.put(key, Sharing())
 
-    def seen(self, address: Address) -> CachedCheckpoint:
-        return self._seen.get(address) or self._seen.put(address, CachedCheckpoint())
+    def known(self, address: Address) -> KnownCheckpoint:
+        return self._known.get(address) or self._known.put(address, KnownCheckpoint())
 
     def meta(self, address: Address) -> Meta | None:
-        seen = self._seen.get(address)
-        return seen.meta if seen else None
+        known = self._known.get(address)
+        return known.meta if known else None
 
     def latest(self, thread: Thread, namespace: str) -> Meta | None:
         """The checkpoint that was the head when this process last read or moved it."""
@@ -159,20 +134,3 @@ class Cache:
         if not head.namespace:
             self.roots.put(head.thread, head)
         return self.heads.put((head.thread, head.namespace), head)
-
-    def note_meta(self, meta: Meta) -> CachedCheckpoint:
-        seen = self.seen(meta.address)
-        if seen.meta and seen.meta.generation != meta.generation:
-            seen.tasks.clear()
-        seen.meta = replace(meta, blob=b"")
-        return seen
-
-    def note_run(self, thread: Thread, generation: int, *, rooted: bool) -> None:
-        run = self.runs.get(thread)
-        if run is None or run.generation != generation:
-            run = self.runs.put(thread, Run(generation, clock.now()))
-        run.rooted = run.rooted or rooted
-
-    def note_ending(self, thread: Thread, is_ending: bool) -> None:
-        if run := self.runs.get(thread):
-            run.is_ending = is_ending

@@ -107,7 +107,7 @@ async def commit_write(
         await commit(
             context, uploads, row, [Put(row, written_by(old.put if old else None)), *checks]
         )
-    context.cache.seen(row.address).note(row)
+    context.known(row.address).note(row)
     if old:
         await tidy(context, old.thread, [old.blob])
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..aws.expressions import ABSENT, Expression, compare, lacks, written_by
+from ..aws.expressions import written_by
 from ..aws.failures import ConditionError
 from ..aws.table import Rows
 from ..format import expiry
@@ -29,17 +29,12 @@ async def read(context: Context, thread: Thread) -> Control:
     return _noted(context, thread, await context.table.get(Control, thread.control_key))
 
 
-def among(context: Context, thread: Thread, rows: Rows) -> Control:
+def from_rows(context: Context, thread: Thread, rows: Rows) -> Control:
     return _noted(context, thread, rows.get(Control, thread.control_key))
 
 
 def _noted(context: Context, thread: Thread, row: Control | None) -> Control:
     return context.cache.controls.put(thread, row or Control(thread))
-
-
-def is_open(generation: int) -> Expression:
-    """The condition that a run may begin in this generation: it is neither ended nor claimed."""
-    return ABSENT | (compare("gen", "<=", generation) & lacks("claim"))
 
 
 def next_generation(control: Control) -> int:

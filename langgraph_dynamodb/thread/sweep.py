@@ -16,19 +16,27 @@ from ..format.rows.kinds import KINDS, kind_at, span_of
 from ..format.rows.owners import member_key
 from ..operation.context import Context
 from ..runtime.concurrency import batches, each
+from .state import ThreadState
 
 _PAGE = 500
 
 
+async def require_alive(context: Context, state: ThreadState, generation: int) -> None:
+    """Raises if the generation in which the caller has been writing has ended."""
+    if state.has_ended(generation):
+        raise await sweep_for_error(context, state.control)
+
+
 async def sweep_for_error(context: Context, control: Control) -> ThreadDeletedError:
     """Removes what a run wrote after its thread was deleted, and gives the error to raise."""
-    if (run := context.cache.runs.get(control.thread)) and run.generation < control.generation:
-        run.ended = True
-    await sweep(context, control)
-    return ThreadDeletedError(
+    error = ThreadDeletedError(
         f"Thread {brief(control.thread.id)} was deleted, so this run cannot go on. "
         "Start a new run, with no checkpoint_id."
     )
+    if context.run:
+        context.run.error = error
+    await sweep(context, control)
+    return error
 
 
 async def sweep(context: Context, control: Control) -> None:

@@ -1,9 +1,19 @@
 """The cases of `tests/mutations.py` for owners, labels, versions, erasure and own TTLs."""
 
 CATALOG_MUTATIONS = {
+    "a first run's look at its owner's erasure": (
+        "checkpoints/writing/root_head.py",
+        ("changed, checks)", "changed)"),
+        "catalog/test_erasure.py::test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile",
+    ),
+    "a pausing write's look at the generation": (
+        "checkpoints/writing/put_writes.py",
+        ("if pauses or (run and", "if False and (run and"),
+        "operation/test_forgetting.py::test_a_forgotten_run_cannot_write_to_a_deleted_thread",
+    ),
     "the check of the owner": (
-        "thread/roots.py",
-        ("    if not admits(context, root):\n        raise", "    if False:\n        raise"),
+        "thread/state.py",
+        ("        state.require_owner(context)\n", ""),
         "catalog/test_owners.py::test_another_owner_can_neither_read_nor_write",
     ),
     "refusing to label a deleted thread": (
@@ -27,8 +37,8 @@ CATALOG_MUTATIONS = {
         "catalog/test_approvals.py::test_an_interrupt_in_a_task_is_listed_once",
     ),
     "noticing a breakpoint": (
-        "checkpoints/breakpoints.py",
-        ("if loop is None or loop in _watched:", "if True:"),
+        "runs/end.py",
+        ("if paused_at and not run.has_asked:", "if False:"),
         "catalog/test_approvals.py::test_a_static_breakpoint_is_in_the_inbox",
     ),
     "leaving the cursor's own thread out of the next page": (
@@ -52,7 +62,7 @@ CATALOG_MUTATIONS = {
         "catalog/test_labels.py::test_they_live_exactly_as_long_as_the_thread",
     ),
     "a thread's own TTL": (
-        "thread/roots.py",
+        "thread/state.py",
         ("if root.lifetime is not None:", "if False:"),
         "catalog/test_labels.py::TestItsOwnTtl::test_none_keeps_an_idle_thread_and_holds_in_every_process",
     ),
@@ -70,8 +80,8 @@ CATALOG_MUTATIONS = {
         "catalog/test_erasure.py::test_an_erasure_killed_at_any_write_is_finished_by_the_next",
     ),
     "stopping a first run that has stored nothing yet": (
-        "checkpoints/writing/runs.py",
-        ("if run and context.owner and not address.namespace", "if False"),
+        "checkpoints/writing/put_context.py",
+        ("        if context.run:\n", "        if False:\n"),
         "catalog/test_erasure.py::test_a_first_run_that_has_stored_nothing_yet_leaves_nothing",
     ),
     "erasing an owner's expired threads from the archive": (

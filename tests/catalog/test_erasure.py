@@ -11,6 +11,7 @@ from langgraph_dynamodb import ThreadDeletedError
 from langgraph_dynamodb.format import codec
 from tests.support import wire as faults
 from tests.support.graphs import chat, chat_state, dialogue, nested, noise, said, say, thread
+from tests.support.hosts import remembering
 
 ADA = "ada-0f3c9"
 
@@ -117,6 +118,30 @@ def test_a_first_run_that_has_stored_nothing_yet_leaves_nothing(
 
     say(chat(saver, kind), "again", thread(user_id=ADA), durability="exit")
     assert said(chat(saver, kind)) == dialogue("again")
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.parametrize("reads", ["that thread", "more than the cache holds"])
+def test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile(
+    world, saver, tmp_path, has_labels, reads
+):
+    def erase(_):
+        chat(True, "plain").invoke({"messages": [AIMessage(ADA)]})  # a subgraph that stores now
+        world.saver(s3=1000).delete_owner(ADA)
+        for name in "t" if reads == "that thread" else "abc":
+            saver.get_tuple(thread(name))
+        return {"messages": [AIMessage(ADA)]}
+
+    if has_labels:
+        saver.update_thread("t", owner=ADA)
+    app = StateGraph(chat_state("plain")).add_node(erase).add_edge(START, "erase")
+    with remembering(2), pytest.raises(ThreadDeletedError):
+        say(app.compile(checkpointer=saver), ADA, thread(user_id=ADA), durability="exit")
+    assert ADA.encode() not in everything(world, tmp_path)
+    assert world.rows("META") == world.rows("MEMBER") == []
+
+    say(chat(saver), "again", thread(user_id=ADA), durability="exit")
+    assert said(chat(saver)) == dialogue("again")
 
 
 def test_a_thread_that_is_handed_over_meanwhile_stays(world, saver, wire):

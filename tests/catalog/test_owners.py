@@ -4,7 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_dynamodb import InvalidInputError, ThreadOwnerError
-from langgraph_dynamodb.format.langgraph_types import TranscriptRef
+from langgraph_dynamodb.langgraph_internals.types import TranscriptRef
 from tests.support import previous_release
 from tests.support import wire as faults
 from tests.support.graphs import chat, dialogue, id_of, nested, put, said, say, thread

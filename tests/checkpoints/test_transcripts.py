@@ -6,7 +6,7 @@ from langgraph.checkpoint.base import TranscriptConflictError, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
-from langgraph_dynamodb.format.langgraph_types import (
+from langgraph_dynamodb.langgraph_internals.types import (
     TranscriptEntry,
     TranscriptRef,
     TranscriptWrite,

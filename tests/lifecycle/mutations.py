@@ -3,7 +3,7 @@
 RETENTION_MUTATIONS = {
     "the prune of keep_last": (
         "lifecycle/prune.py",
-        ("if keep := context.settings.keep_last:", "if keep := 0:"),
+        ("if keep and not namespace and", "if False and"),
         "lifecycle/test_keep_last.py::test_the_last_checkpoints_are_always_there_and_their_number_is_bounded",
     ),
     "keeping the last N": (

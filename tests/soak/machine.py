@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import TranscriptConflictError, empty_checkpoint
 
 from langgraph_dynamodb import InvalidInputError, StorageError, ThreadDeletedError
 from langgraph_dynamodb.aws.client import Backoff
-from langgraph_dynamodb.format.langgraph_types import (
+from langgraph_dynamodb.langgraph_internals.types import (
     TranscriptEntry,
     TranscriptRef,
     TranscriptWrite,

@@ -39,7 +39,6 @@ from ...content.sharing import RowUploads
 from ...errors import CorruptDataError, InvalidInputError
 from ...format import expiry, payloads, sections
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
-from ...format.labels import Details
 from ...format.payloads import Sections, State
 from ...format.rows import Head, Meta
 from ...format.sections import Draft
@@ -47,12 +46,12 @@ from ...format.writes import BREAKPOINT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
-from ...thread import roots
 from ...thread.commit import commit
 from ...thread.heads.changes import in_place_of, outlasting
+from ...thread.state import with_recalled_ttl, with_thread_ttl
 from .. import history, transcripts
-from ..arguments import config_of, is_deliberate, locate
-from . import conflicts, put_context, root_head, runs
+from ..arguments import calling_root, config_of, is_deliberate, locate
+from . import conflicts, put_context, root_head
 from .put_context import Placement, PutContext
 from .put_writes import note_breakpoint
 from .renewal import catch_up_writes, renew
@@ -74,45 +73,36 @@ async def put(
         raise InvalidInputError("metadata must be a dictionary.")
     address = Address(thread, namespace, checked_id("checkpoint's id", checkpoint["id"]))
     merged = get_checkpoint_metadata(config, metadata)
-    caller, on_purpose = (
-        runs.calling_root(address, merged),
-        is_deliberate(config, metadata),
-    )
-    with context.cache.putting(thread, namespace):
-        draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
-        if not namespace:
-            context.cache.note_ending(thread, draft.is_finished)
-        if parent_id == address.id:
-            parent_id = await _parent_kept(context, address)
-        parent = address.sibling(parent_id) if parent_id and parent_id != address.id else None
-        generation = runs.cached_generation(context, address, parent, caller)
-        wanted = Placement(address, parent, caller, generation)
+    if context.run and context.run.error:
+        raise context.run.error
+    draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
+    if context.run and not namespace:
+        context.run.is_ending = draft.is_finished
+    if parent_id == address.id:
+        parent_id = await _parent_kept(context, address)
+    parent = address.sibling(parent_id) if parent_id and parent_id != address.id else None
+    wanted = Placement.of(context, address, parent)
 
-        async def attempt(skip_cache: bool) -> None:
-            found = None if skip_cache else put_context.from_cache(context, wanted)
-            found = found or await put_context.from_table(context, wanted)
-            effect = conflicts.effect_of(
-                context,
-                wanted,
-                found,
-                is_deliberate=on_purpose,
-                is_copy=metadata.get("source") == "fork",
-            )
-            if namespace:
-                own, head, changed = await roots.for_run(context, thread), found.head, None
-            else:
-                head, changed = await root_head.before_put(context, found.head, bool(found.parent))
-                own = roots.under_ttl(context, head)
-            await _Put(own, address, parent_id, draft, new_versions, found, effect).run(
-                head, changed
-            )
+    async def attempt(skip_cache: bool) -> None:
+        found = None if skip_cache else put_context.from_cache(context, wanted)
+        found = found or await put_context.read_and_make_ready(context, wanted)
+        effect = conflicts.effect_of(
+            context,
+            wanted,
+            found,
+            is_deliberate=is_deliberate(config, metadata),
+            is_copy=metadata.get("source") == "fork",
+        )
+        change = await root_head.before_put(context, found)
+        own = with_thread_ttl(context, found.state.root if namespace else change.head)
+        await _Put(own, address, parent_id, draft, new_versions, found, effect).run(change)
 
-        await retry_on_change(attempt)
-    if caller:
-        await renew(await roots.for_run(context, thread), caller)
+    await retry_on_change(attempt)
+    if caller := calling_root(address, merged):
+        await renew(await with_recalled_ttl(context, thread), caller)
     # A graph that is edited at a breakpoint still waits there.
     is_edit = merged.get("source") == "update" and not (namespace or draft.is_finished)
-    if is_edit and parent and BREAKPOINT in context.cache.seen(parent).tasks:
+    if is_edit and parent and BREAKPOINT in context.known(parent).tasks:
         await note_breakpoint(context, address)
     return config_of(address)
 
@@ -133,8 +123,7 @@ class _Put:
     found: PutContext
     effect: conflicts.Effect
 
-    async def run(self, head: Head, changed: Details | None) -> None:
-        """`head` is the row that was found, with any owner and TTL that this put gives it."""
+    async def run(self, change: root_head.Change) -> None:
         context, thread, found = self.context, self.address.thread, self.found
         meta = self._describe()
         entries, ends = await transcripts.resolve(
@@ -152,13 +141,13 @@ class _Put:
             meta = replace(meta, blob=await uploads.place(self.draft.metadata))
             old = found.existing
             as_read = equal(old.put_attribute, old.put) if old else ABSENT
-            head = outlasting(head, meta)
+            head = outlasting(change.head, meta)
             head = head.naming(meta) if self.effect.moves_head else head
             if not self.address.namespace:
                 head = root_head.after_put(context, head, meta, is_finished=self.draft.is_finished)
-            head, for_head = await in_place_of(context, found.head, head, changed)
+            head, for_head = await in_place_of(context, found.head, head, change.details)
             puts = Put(meta, as_read), Put(payload), *ends, *for_head
-            await commit(context, uploads, meta, [*puts, *found.checks])
+            await commit(context, uploads, meta, [*puts, *found.checks, *change.checks])
         self._remember(meta, head, prepared.encoded.state)
         if self.effect.is_conflict:
             conflicts.warn(self.address)
@@ -171,7 +160,7 @@ class _Put:
         needs = draft.needs(parent)
         if found.hole and needs:
             raise history.hole(self.address.sibling(self.parent_id or ""), found.hole)
-        tasks = context.cache.seen(parent.address).tasks.values() if parent and needs else ()
+        tasks = context.known(parent.address).tasks.values() if parent and needs else ()
         ttl = expiry.row_ttl(self.address.thread, context.settings.ttl_seconds, now)
         return Meta(
             address=self.address,
@@ -224,7 +213,7 @@ class _Put:
 
     def _writes_may_lag(self, meta: Meta) -> bool:
         """Whether WRITE rows that came first could expire, or be swept, before this checkpoint."""
-        known = self.context.cache.seen(self.address).tasks.values()
+        known = self.context.known(self.address).tasks.values()
         is_rebased = self.found.parent and expiry.outlives(meta.ttl, self.found.parent.ttl)
         return bool(is_rebased or self.found.existing) or any(
             task.generation < meta.generation or expiry.outlives(meta.ttl, task.ttl)
@@ -233,20 +222,19 @@ class _Put:
 
     def _parents_writes_lag(self, parent: Meta) -> bool:
         """They can if the thread was given a longer TTL while the parent's tasks were running."""
-        known = self.context.cache.seen(parent.address).tasks.values()
+        known = self.context.known(parent.address).tasks.values()
         return any(expiry.outlives(parent.ttl, task.ttl) for task in known)
 
     def _remember(self, meta: Meta, head: Head, state: State) -> None:
-        cache, parent = self.context.cache, self.found.parent
-        if cache.meta(self.address) and not self.found.replaced:
-            cache.seen(self.address).tasks.clear()  # they went with an earlier use of this id
-        cache.note_meta(meta).is_mid_run = True
+        context, cache, parent = self.context, self.context.cache, self.found.parent
+        if (known := context.known(self.address)).meta and not self.found.replaced:
+            known.tasks.clear()  # they went with an earlier use of this id
+        context.note_meta(meta)
         cache.note_head(head)
-        run = cache.runs.get(meta.thread)
-        # This reply may come after the thread was deleted and a new run began. Noting the old
-        # generation then would get that run's writes swept.
-        if not self.address.namespace and (run is None or run.generation <= meta.generation):
-            cache.note_run(meta.thread, meta.generation, rooted=True)
+        if run := context.run:
+            run.is_listed = run.is_listed or not self.address.namespace
+            if parent and parent.parent_address:
+                run.known.pop(parent.parent_address, None)
         if parent:
             cache.states.drop((parent.thread, parent.put))
         cache.states.put((meta.thread, meta.put), state)

@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from ...aws.expressions import written_by
 from ...aws.table import Check
 from ...content import blobs
-from ...errors import HoleReason, ThreadBusyError, brief
+from ...errors import HoleReason
 from ...format import expiry
 from ...format.keys import Address
-from ...format.rows import Control, Head, Meta, Write
+from ...format.rows import Head, Meta, Write
 from ...operation.context import Context
 from ...operation.retry import Stale
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...thread import generations, heads, roots
+from ...thread import heads
 from ...thread.commit import is_unchanged
 from ...thread.heads import changes
-from ...thread.sweep import sweep_for_error
-from . import runs
+from ...thread.state import ThreadState
+from ...thread.sweep import require_alive, sweep_for_error
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,22 @@ class Placement:
 
     address: Address
     parent: Address | None
-    caller: Address | None  # in a subgraph, the root checkpoint in whose step it runs
-    generation: int | None  # of the run, if the cache showed it when the put began
+    generation: int | None  # in which the caller read the thread, if that is known
+
+    @classmethod
+    def of(cls, context: Context, address: Address, parent: Address | None) -> Placement:
+        if context.run:
+            return cls(address, parent, context.run.generation)
+        # A restore can bring a checkpoint back under its old id. If a caller reads it and puts it
+        # again, it belongs to the restored thread, though its cached parent is of the deleted one.
+        known, own = parent and context.cache.meta(parent), context.cache.meta(address)
+        generation = max(known.generation, own.generation if own else 0) if known else None
+        return cls(address, parent, generation)
 
 
 @dataclass(frozen=True)
 class PutContext:
+    state: ThreadState
     generation: int
     head: Head
     parent: Meta | None = None
@@ -57,87 +67,59 @@ class PutContext:
     def checks(self) -> list[Check]:
         """What the transaction must check, beyond its condition on HEAD."""
         if self.parent is None:
-            return [Check(self.head.thread.control_key, generations.is_open(self.generation))]
+            return [self.state.is_still_open(self.generation)]
         return [] if self.head.names(self.parent) else [is_unchanged(self.parent)]
 
 
 def from_cache(context: Context, wanted: Placement) -> PutContext | None:
     thread, bound, now = wanted.address.thread, wanted.generation, clock.now()
-    control = context.cache.controls.get(thread)
+    state = ThreadState.cached(context, thread)
     head = context.cache.heads.get((thread, wanted.address.namespace))
-    if head is None or (control and bound is not None and not control.admits(bound)):
+    if state is None or head is None or head.as_of(now) != head:
         return None
-    if head.as_of(now) != head or not roots.admits(context, head):
+    if bound is not None and not state.control.admits(bound):
         return None
     if wanted.parent:
         known = context.cache.meta(wanted.parent)
-        if (
-            known
-            and known.generation == bound
-            and head.names(known)
-            and expiry.is_intact(known, now)
-        ):
-            return PutContext(known.generation, head, known)
+        is_head = known and head.names(known) and state.keeps(known)
+        return PutContext(state, known.generation, head, known) if known and is_head else None
+    if head.is_visible(now) or (head.greatest_id and not state.has(head)):
         return None
-    is_unsure = bound is None and wanted.caller and runs.may_be_deleted(context, wanted.caller)
-    if (
-        control is None
-        or is_unsure
-        or head.is_visible(now)
-        or (head.put and not control.admits(head.generation))
-    ):
-        return None
-    return PutContext(max(control.generation if bound is None else bound, head.generation), head)
+    return PutContext(state, max(state.generation, head.generation, bound or 0), head)
 
 
-async def from_table(context: Context, wanted: Placement) -> PutContext:
+async def read_and_make_ready(context: Context, wanted: Placement) -> PutContext:
+    """Reads the table. If HEAD is not ready to be built on, mends it and raises `Stale`."""
     address, parent, bound = wanted.address, wanted.parent, wanted.generation
-    # The checkpoint that shows which generation the run belongs to.
-    witness = parent or (wanted.caller if bound is None else None)
-    keys = [address.meta_key, *([witness.meta_key] if witness else [])]
+    keys = [address.meta_key, *([parent.meta_key] if parent else [])]
     found, rows = await heads.read_with(context, address.thread, address.namespace, keys)
-    control, existing = found.control, rows.get(Meta, address.meta_key)
-    if bound is not None and bound < control.generation:
-        raise await sweep_for_error(context, control)
-    stored = rows.get(Meta, witness.meta_key) if witness else None
-    if stored and not control.admits(stored.generation):
-        stored = None
-    if witness and stored is None and bound is None:
-        await _stop_if_deleted(context, control, witness, is_parent=parent is not None)
-    usable = stored if parent and stored and expiry.is_intact(stored, clock.now()) else None
-    if control.claim and usable is None:
-        raise ThreadBusyError(
-            f"Thread {brief(address.thread.id)} is being copied, restored or migrated. If that was "
-            "cut short, run it again or delete the thread."
-        )
-    head = await changes.ready_for_put(context, found)
+    state, existing = found.state, rows.get(Meta, address.meta_key)
+    stored = rows.get(Meta, parent.meta_key) if parent else None
+    stored = stored if stored and state.has(stored) else None
+    if bound is not None:
+        await require_alive(context, state, bound)
+    elif parent and stored is None and state.control.deleted:
+        await _remove_writes(context, parent)
+        raise await sweep_for_error(context, state.control)
+    usable = stored if stored and state.keeps(stored) else None
+    if usable is None:
+        state.require_unclaimed()
+    head = await changes.to_build_on(context, found)
     if head.address and not (usable and head.address == usable.address):
         await _finish_rollback(context, found, head.address)
     if usable:
         await _note_tasks(context, usable)
-        return PutContext(usable.generation, head, usable, None, existing, is_from_table=True)
+        return PutContext(state, usable.generation, head, usable, None, existing, True)
     hole: HoleReason = "expired" if stored and not stored.pruned else "gone"
-    # A thread keeps its generation after the CONTROL row that began it has expired.
-    generation = max(control.generation, head.generation, bound or 0)
-    return PutContext(
-        generation, head, None, hole if parent else None, existing, is_from_table=True
-    )
+    generation = max(state.generation, head.generation, bound or 0)
+    return PutContext(state, generation, head, None, hole if parent else None, existing, True)
 
 
-async def _stop_if_deleted(
-    context: Context, control: Control, missing: Address, *, is_parent: bool
-) -> None:
-    """For a run that the cache has forgotten, and whose checkpoint is not in the table."""
-    if not is_parent:
-        if await runs.went_with_thread(context, control, missing):
-            raise await sweep_for_error(context, control)
-    elif control.deleted and not runs.was_made_by_this_run(context, control, missing):
-        # LangGraph waits for a parent's put, so this one is not merely late. Its writes may have
-        # been stamped with the current generation, and then the sweep would leave them.
-        rows = await context.table.all(Write, missing.writes)
-        await each(lambda row: context.table.delete(row.key, written_by(row.put)), rows)
-        await blobs.tidy(context, missing.thread, [row.blob for row in rows])
-        raise await sweep_for_error(context, control)
+async def _remove_writes(context: Context, missing: Address) -> None:
+    """Outside a run they were stamped with the current generation, so a sweep would leave them."""
+    rows = await context.table.all(Write, missing.writes)
+    await each(lambda row: context.table.delete(row.key, written_by(row.put)), rows)
+    await blobs.tidy(context, missing.thread, [row.blob for row in rows])
 
 
 async def _finish_rollback(context: Context, found: heads.Namespace, head: Address) -> None:
@@ -151,6 +133,7 @@ async def _finish_rollback(context: Context, found: heads.Namespace, head: Addre
 
 async def _note_tasks(context: Context, parent: Meta) -> None:
     """A child records how many tasks wrote to its delta channels, so that a lost one is noticed."""
-    if context.cache.meta(parent.address) is None and (parent.needs or parent.snapshots.marks):
+    known = context.known(parent.address)
+    if known.meta is None and (parent.needs or parent.snapshots.marks):
         for row in await context.table.all(Write, parent.address.writes):
-            context.cache.seen(parent.address).note(row)
+            known.note(row)

@@ -14,6 +14,7 @@ interrupt would otherwise return a question that the thread no longer asks.
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -28,18 +29,19 @@ from ...checks import checked_text, several
 from ...errors import InvalidInputError
 from ...format import expiry, writes
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
-from ...format.langgraph_types import ERROR, INTERRUPT
 from ...format.rows import Head, Meta, Write
 from ...format.writes import Entry
+from ...langgraph_internals.types import ERROR, INTERRUPT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
 from ...runtime.ids import new_id
-from ...thread import heads, roots
+from ...thread import heads
 from ...thread.commit import commit_write, entries_of
-from ...thread.sweep import sweep_for_error
+from ...thread.state import ThreadState, with_thread_ttl
+from ...thread.sweep import require_alive, sweep_for_error
 from ..arguments import is_deliberate, locate
-from . import conflicts, root_head, runs
+from . import conflicts, root_head
 from .renewal import renew
 
 _SLOW_SECONDS = 1.0
@@ -87,11 +89,14 @@ async def _store(
     is_strict: bool,
 ) -> None:
     thread, namespace = address.thread, address.namespace
-    context = await roots.for_run(context, thread)
+    if context.run and context.run.error:
+        raise context.run.error
+    state = await ThreadState.recall(context, thread)
+    context = with_thread_ttl(context, state.root)
     pauses = not entries or any(entry.channel in (INTERRUPT, ERROR) for entry in entries)
     halts = pauses or any(entry.position < 0 for entry in entries)
-    stamp = await _stamp(context, address, needs_meta=halts or is_strict)
-    seen = context.cache.seen(address)
+    stamp = await _stamp(context, address)
+    seen = context.known(address)
     seen.halted = seen.halted or halts
     to_delta = _to_delta_channels(seen.meta, entries) if is_strict else []
     asks = is_strict and seen.meta is not None and any(e.channel == INTERRUPT for e in entries)
@@ -123,12 +128,15 @@ async def _store(
         async with seen.turn if checks else nullcontext():
             await commit_write(context, old, row, merged, *checks, added=entries)
 
-    if pauses:
-        context.cache.note_ending(thread, True)
+    if run := context.run:
+        run.has_asked = run.has_asked or any(entry.channel == INTERRUPT for entry in entries)
+        run.is_ending = run.is_ending or pauses
     started = time.monotonic()
     await retry_on_change(attempt)
-    is_last = seen.halted or _may_follow_last_put(context, address, time.monotonic() - started)
-    await _stop_if_deleted(context, address, stamp.generation, is_last=is_last)
+    # It takes a slow write to be overtaken by a whole deletion. An erasure must leave nothing.
+    is_suspect = state.root.owner or seen.halted or time.monotonic() - started > _SLOW_SECONDS
+    if pauses or (run and (run.error or (run.is_ending and is_suspect))):
+        await require_alive(context, await ThreadState.load(context, thread), stamp.generation)
     if halts and not namespace:  # a subgraph's interrupt or error is written to the root too
         await renew(context, address)
         if pauses:
@@ -145,73 +153,30 @@ async def _is_head(context: Context, address: Address, stamp: _Stamp, skip_cache
         key = Head(address.thread, address.namespace).key
         return Check(key, ABSENT | equal("checkpoint", address.id))
     found = await heads.read(context, address.thread, address.namespace)
-    if stamp.generation < found.control.generation:
-        raise await sweep_for_error(context, found.control)
+    await require_alive(context, found.state, stamp.generation)
     if (latest := await heads.latest(context, found)) and latest.address != address:
         raise conflicts.changed(address.thread)
     return Check(found.head.key, written_by(found.head.put))
 
 
-async def _stamp(context: Context, address: Address, *, needs_meta: bool) -> _Stamp:
+async def _stamp(context: Context, address: Address) -> _Stamp:
     """A write lives one window longer than other rows of its time, in case its checkpoint is put
     or renewed just after it, in the next window."""
-    thread, cache = address.thread, context.cache
-    meta, run = cache.meta(address), cache.runs.get(thread)
-    generation = run.generation if run else 0
+    thread, run = address.thread, context.run
     ttl = expiry.row_ttl(thread, context.settings.ttl_seconds, clock.now(), ahead=1)
-    if meta is None and (run is None or not _is_surely_new(context, address, ttl, needs_meta)):
-        rows = await context.table.get_many([address.meta_key, *roots.keys_of(thread)])
-        (control, _), stored = roots.among(context, thread, rows), rows.get(Meta, address.meta_key)
-        generation = run.generation if run else control.generation
-        if stored and control.admits(stored.generation):
-            meta = cache.note_meta(stored).meta
-        elif await runs.went_with_thread(context, control, address):
-            raise await sweep_for_error(context, control)
+    # A run has read the checkpoint, or else has made it. LangGraph does not wait for its put.
+    meta, generation = context.known(address).meta, run.generation if run else 0
+    if meta is None and run is None:
+        rows = await context.table.get_many([address.meta_key, *ThreadState.keys(thread)])
+        state, stored = (
+            ThreadState.for_caller(context, thread, rows),
+            rows.get(Meta, address.meta_key),
+        )
+        generation = state.generation
+        if stored and state.has(stored):
+            meta = context.note_meta(stored).meta
+        elif (ticks_in_id(address.id) or math.inf) < ticks(state.control.deleted / 1000):
+            raise await sweep_for_error(context, state.control)
     if meta and expiry.is_intact(meta, clock.now()):
         return _Stamp(meta.generation, expiry.later(ttl, meta.ttl), meta.created)
     return _Stamp(meta.generation if meta else generation, ttl, ticks_in_id(address.id) or 0)
-
-
-def _is_surely_new(context: Context, address: Address, ttl: int | None, needs_meta: bool) -> bool:
-    """Whether the META row of a checkpoint that is not cached can go unread.
-
-    It is usually not stored yet, since LangGraph starts a step's tasks without waiting for its put.
-    But the cache may also have forgotten it.
-    """
-    thread, cache = address.thread, context.cache
-    head = cache.heads.get((thread, address.namespace))
-    may_live_longer = ttl is not None and (
-        head is None or (bool(head.greatest_id) and expiry.outlives(head.ttl, ttl))
-    )
-    if may_live_longer or runs.may_be_deleted(context, address):
-        return False
-    return not needs_meta or cache.is_putting(thread, address.namespace)
-
-
-def _may_follow_last_put(context: Context, address: Address, seconds: float) -> bool:
-    """Whether a whole deletion may have come between the run's last put and this write.
-
-    That takes a slow write. An owner's erasure must leave nothing, so theirs are always checked.
-    """
-    run, root = context.cache.runs.get(address.thread), context.cache.roots.get(address.thread)
-    is_owned = root is not None and root.owner is not None
-    return run is not None and run.is_ending and (is_owned or seconds > _SLOW_SECONDS)
-
-
-async def _stop_if_deleted(
-    context: Context, address: Address, generation: int, *, is_last: bool
-) -> None:
-    cache, thread = context.cache, address.thread
-    run, control = cache.runs.get(thread), cache.controls.get(thread)
-    if meta := cache.meta(address):
-        suspect = is_last or (control is not None and generation < control.generation)
-        generation = meta.generation
-    else:
-        suspect = run is not None and run.ended
-        suspect = suspect or (
-            is_last
-            and not cache.is_putting(thread, address.namespace)
-            and runs.may_be_deleted(context, address)
-        )
-    if suspect and generation < (current := (await roots.read(context, thread))[0]).generation:
-        raise await sweep_for_error(context, current)

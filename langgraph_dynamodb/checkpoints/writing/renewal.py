@@ -23,29 +23,27 @@ from functools import partial
 
 from ...format import expiry
 from ...format.keys import Address
-from ...format.rows import Control, Meta, Write
+from ...format.rows import Meta, Write
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...thread import heads, roots
+from ...thread import heads
 from ...thread.commit import store_write_again
 from ...thread.heads.changes import replace_meta
-from ..get import metadata_of
-from . import runs
+from ...thread.state import ThreadState, with_recalled_ttl
+from ..arguments import calling_root
+from ..tuples import metadata_of
 from .replacement import store_again
 
 
 async def renew(context: Context, root: Address) -> None:
-    cache = context.cache
-    seen = cache.seen(root)
-    async with seen.turn:
-        # A put that is under way gives the checkpoint a whole life. Otherwise it was forgotten.
-        if seen.meta is None and not cache.is_putting(root.thread, ""):
+    async with context.known(root).turn:
+        # If a run does not know the checkpoint, its put is under way and gives it a whole life.
+        known = context.known(root).meta
+        if known is None and context.run is None:
             known = await context.table.get(Meta, root.meta_key)
-        else:
-            known = seen.meta
-        latest = await roots.for_run(context, root.thread)
+        latest = await with_recalled_ttl(context, root.thread)
         if known and latest.settings.ttl_seconds != context.settings.ttl_seconds:
             await retry_on_change(partial(_follow_new_ttl, context := latest, root))
         if known and expiry.is_due(known, context.settings.ttl_seconds, clock.now()):
@@ -56,7 +54,7 @@ async def _follow_new_ttl(context: Context, address: Address, _: bool) -> None:
     """The thread was given another TTL during this step, whose rows went by the old one."""
     found = await heads.read(context, address.thread, "")
     if (root := await heads.latest(context, found)) and root.address == address:
-        await _renew_subgraphs(context, found.control, root, root.visible_until, root.ttl)
+        await _renew_subgraphs(context, found.state, root, root.visible_until, root.ttl)
         await catch_up_writes(context, address, root.generation, root.ttl)
 
 
@@ -70,30 +68,30 @@ async def _renew(context: Context, known: Meta, _: bool) -> None:
     if root is None or (root.address, root.generation) != (known.address, known.generation):
         return
     if expiry.is_due(root, seconds, now):
-        await _renew_subgraphs(context, found.control, root, until, ttl)
+        await _renew_subgraphs(context, found.state, root, until, ttl)
         root = await _extend(context, root, until, ttl)
-    context.cache.note_meta(root)
+    context.note_meta(root)
 
 
 async def _renew_subgraphs(
-    context: Context, control: Control, root: Meta, until: int | None, ttl: int | None
+    context: Context, state: ThreadState, root: Meta, until: int | None, ttl: int | None
 ) -> None:
     then = min(clock.now(), (root.visible_until or 0) / 1000 - 0.001)
-    async for found, _ in heads.each_namespace(context, control, first_page=1):
+    async for found, _ in heads.each_namespace(context, state, first_page=1):
         if not found.head.namespace:
             return
         meta = await heads.latest(context, found, at=then)
         if meta is None or not expiry.is_intact(meta, clock.now()):
             continue
         if expiry.outlives(until, meta.visible_until) and await _is_called_by(context, meta, root):
-            context.cache.note_meta(await _extend(context, meta, until, ttl))
+            context.note_meta(await _extend(context, meta, until, ttl))
 
 
 async def _is_called_by(context: Context, meta: Meta, root: Meta) -> bool:
     """A greater id is enough. A host with a slow clock makes smaller ones, so metadata is asked."""
     if meta.address.id > root.address.id:
         return True
-    return runs.calling_root(meta.address, await metadata_of(context, meta)) == root.address
+    return calling_root(meta.address, await metadata_of(context, meta)) == root.address
 
 
 async def _extend(context: Context, old: Meta, until: int | None, ttl: int | None) -> Meta:

@@ -2,60 +2,94 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ...format.keys import Address, ticks
+from ...aws.expressions import ABSENT, equal
+from ...aws.table import Check
+from ...errors import ThreadDeletedError, brief
+from ...format.keys import Address, owner_digest, ticks
 from ...format.labels import Details
-from ...format.rows import Head, Meta
+from ...format.rows import Erasure, Head, Meta
+from ...format.rows.owners import erasure_key
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
-from ...thread import roots
 from ...thread.heads import changes, details
+from ...thread.state import ThreadState
+from .put_context import PutContext
 
 # A prune costs more than the checkpoints that it removes did, so `keep_last` lets this many gather.
 _LEAST_PUTS_BETWEEN_PRUNES = 100
 
 
-async def before_put(context: Context, head: Head, has_parent: bool) -> tuple[Head, Details | None]:
-    """The row with the owner and the TTL that the put goes by, and the details if they change."""
-    changed = None
-    if head.has_lapsed(clock.now()) and not has_parent:
+class Change(NamedTuple):
+    head: Head  # the row that was found, with any owner and TTL that the put gives it
+    details: Details | None = None  # if they change
+    checks: Sequence[Check] = ()
+
+
+async def before_put(context: Context, found: PutContext) -> Change:
+    head, changed = found.head, None
+    if head.namespace:
+        return Change(head)
+    if head.has_lapsed(clock.now()) and not found.parent:
         head, changed = await details.begun_anew(context, head)
         changed = changed if head.labels else None
-    if head.owner is None and context.owner is not None:
-        changed = replace(changed or await details.to_change(context, head), owner=context.owner)
-        head = details.owned_by(head, context.owner)
-    return head, changed
+    if head.owner is not None or context.owner is None:
+        return Change(head, changed)
+    changed = replace(changed or await details.to_change(context, head), owner=context.owner)
+    checks = await _owner_is_not_erased(context, context.owner, look=found.is_from_table)
+    return Change(details.owned_by(head, context.owner), changed, checks)
+
+
+async def erased_at(context: Context, owner: str) -> int | None:
+    key = erasure_key(context.settings.key_prefix, owner_digest(owner))
+    return row.at if (row := await context.table.get(Erasure, key)) else None
+
+
+async def _owner_is_not_erased(context: Context, owner: str, *, look: bool) -> list[Check]:
+    """`delete_owner` cannot find a thread that is not the owner's yet, so the run has to look."""
+    if (run := context.run) is None:
+        return []
+    if look and await erased_at(context, owner) not in (None, run.erased_at):
+        run.is_erased = True
+        run.error = ThreadDeletedError(
+            f"The owner of thread {brief(run.thread.id)} was erased, so this run cannot go on."
+        )
+        raise run.error
+    key = erasure_key(context.settings.key_prefix, owner_digest(owner))
+    return [Check(key, ABSENT | equal("deleted", run.erased_at or 0))]
 
 
 def after_put(context: Context, head: Head, meta: Meta, *, is_finished: bool) -> Head:
-    """An owner's listing is written once for each run, which saves a row at every other step."""
-    seen, keep = context.cache.seen, context.settings.keep_last
-    if head.owner and not (meta.parent_address and seen(meta.parent_address).is_mid_run):
-        head = _active_now(head)
+    keep = context.settings.keep_last
+    head = _listed_first(context, head)
     if head.checkpoint_id == meta.address.id:
-        head = replace(head, is_finished=is_finished and not seen(meta.address).halted)
+        head = replace(head, is_finished=is_finished and not context.known(meta.address).halted)
     puts = head.puts + 1 if keep and head.puts + 1 < max(keep, _LEAST_PUTS_BETWEEN_PRUNES) else 0
     return replace(head, created=head.created or meta.created, puts=puts)
 
 
 async def note_pause(context: Context, address: Address) -> None:
     """For a task that was interrupted or failed, in a run that may have stored no checkpoint."""
-    seen = context.cache.seen(address)
 
     async def attempt(skip_cache: bool) -> None:
-        head = None if skip_cache else context.cache.roots.get(address.thread)
-        head = head or (await roots.read(context, address.thread))[1]
+        load = ThreadState.load if skip_cache else ThreadState.recall
+        head = (await load(context, address.thread)).root
         if head.address == address:
-            noted = _active_now(head) if head.owner and not seen.is_mid_run else head
-            if (noted := replace(noted, is_finished=False)) != head:
+            if (noted := replace(_listed_first(context, head), is_finished=False)) != head:
                 await changes.store(context, head, noted)
-            seen.is_mid_run = True
+            if context.run:
+                context.run.is_listed = True
 
-    async with seen.turn:
+    async with context.known(address).turn:
         await retry_on_change(attempt)
 
 
-def _active_now(head: Head) -> Head:
+def _listed_first(context: Context, head: Head) -> Head:
+    """An owner's listing is written once for each run, which saves a row at every other step."""
+    if head.owner is None or (context.run and context.run.is_listed):
+        return head
     return replace(head, active=max(ticks(clock.now()), (head.active or 0) + 1))

@@ -13,8 +13,9 @@ import typer
 from rich.padding import Padding
 
 from ...admin.api import Admin
-from ...admin.inspection import INTERRUPT, Step
+from ...admin.inspection import Step
 from ...errors import brief
+from ...langgraph_internals.types import INTERRUPT
 from ...saver import DynamoDBSaver
 from .. import output, summaries
 from ..exits import Failure, no_thread

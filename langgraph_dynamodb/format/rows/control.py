@@ -29,7 +29,6 @@ class Control:
     origin: str | None = None  # a digest of what was last copied, restored or migrated here
     indexed_at: int | None = None
     ttl: int | None = None
-    format: int = 1  # 2 makes a release that knows nothing of HEAD rows refuse the thread
 
     @property
     def key(self) -> Key:
@@ -43,7 +42,6 @@ class Control:
 
     def attributes(self) -> Item:
         return index_attributes(self.thread, "CHANGED", self.indexed_at) | {
-            "format": self.format,
             "gen": self.generation,
             "put": self.put,
             "deleted": self.deleted or None,
@@ -66,7 +64,6 @@ class Control:
             origin=read.get("origin", str),
             indexed_at=read.indexed_at(),
             ttl=read.get("ttl", int),
-            format=read.need("format", int),
         )
 
 

@@ -79,7 +79,7 @@ class Meta:
 
     @property
     def put_attribute(self) -> str:
-        """Format 1's writers check `put` before they add a child, so format 2 has none."""
+        """The name under which `put` is stored."""
         return "put" if self.format == 1 else "put_id"
 
     @property
@@ -97,7 +97,7 @@ class Meta:
     @property
     def predecessor(self) -> str | None:
         """The id of what was the latest before this put: empty if nothing was, None if unknown."""
-        return self.parent if self.previous is None else self.previous
+        return self.parent if self.previous is None and self.format > 1 else self.previous
 
     @property
     def payload_key(self) -> Key:

@@ -2,9 +2,9 @@
 
 from .reading import (
     Namespace,
-    among,
     by_descending_id,
     each_namespace,
+    from_rows,
     greatest_of,
     hides,
     is_in_use,
@@ -19,9 +19,9 @@ from .reading import (
 
 __all__ = [
     "Namespace",
-    "among",
     "by_descending_id",
     "each_namespace",
+    "from_rows",
     "greatest_of",
     "hides",
     "is_in_use",

@@ -25,9 +25,8 @@ from ...operation.context import Context
 from ...operation.retry import Stale
 from ...runtime import clock
 from ...runtime.ids import new_id
-from .. import generations
 from ..commit import commit, is_unchanged
-from . import details, reading
+from . import details, format_1, reading
 from .reading import Namespace
 
 
@@ -53,39 +52,23 @@ async def store(
     return context.cache.note_head(row)
 
 
-async def ready_for_put(context: Context, found: Namespace) -> Head:
-    """The HEAD row that a put should go by. If that has to be written first, raises `Stale`."""
-    head = found.head
-    if found.head_decides:
-        return head
-    if found.has_checkpoints:
-        await upgrade(context, found)
-        raise Stale(head.thread)
-    return Head(head.thread, head.namespace, put=head.put)
+async def to_build_on(context: Context, found: Namespace) -> Head:
+    """The HEAD row that a write should go by. If that has to be stored first, raises `Stale`."""
+    if found.is_derived:
+        await store_derived(context, found)
+        raise Stale(found.head.thread)
+    return found.head
 
 
-async def upgrade(context: Context, found: Namespace) -> None:
-    """Gives a format 1 namespace its HEAD row, and shuts out the release that knows of none.
-
-    That release refuses a thread once it reads a row of format 2, so CONTROL is stamped. But a run
-    of it that is in flight reads nothing: it only checks its parent's `put`. So the latest META row
-    is stamped too, which takes that attribute away. If the run has already stored one more
-    checkpoint, HEAD does not decide (rule 5 in `reading`), and the next put upgrades again.
-    """
-    control, old = found.control, found.head
-    kept = old if control.admits(old.generation) else Head(old.thread, old.namespace)
-    head, latest, created = replace(kept, greatest_id=""), None, kept.created
-    async for meta in reading.by_descending_id(context, metas_of(old.thread, old.namespace)):
-        if control.admits(meta.generation):
-            head = replace(outlasting(head, meta), generation=max(head.generation, meta.generation))
-            created = min(created or meta.created, meta.created)
-            latest = latest or (meta if expiry.is_visible(meta, clock.now()) else None)
-    stamped = generations.touched(replace(control, format=2))
-    actions = [Put(generations.redrawn(stamped), written_by(control.put))]
-    if latest:
-        actions.append(_in_place_of_meta(latest, replace(latest, format=2)))
-    head = replace(head.naming(latest), created=None if old.namespace else created)
-    await store(context, old, head, *actions)
+async def store_derived(context: Context, found: Namespace) -> None:
+    """Stores the HEAD row that the namespace was given in memory, if it was."""
+    if not found.is_derived:
+        return
+    control, head = found.state.control, await format_1.completed(context, found.state, found.head)
+    checks = [Check(control.key, written_by(control.put))]
+    if head.address and (named := await context.table.get(Meta, head.address.meta_key)):
+        checks.append(is_unchanged(replace(named, put=head.checkpoint_put or "")))
+    await store(context, found.head, head, *checks)
 
 
 def _in_place_of_meta(old: Meta, new: Meta) -> Put:
@@ -135,7 +118,7 @@ async def move_off_marked(context: Context, thread: Thread, namespace: str) -> b
     """
     found = await reading.read(context, thread, namespace)
     head = found.head
-    if not found.head_decides:
+    if found.is_derived or not (head.greatest_id or head.labels):
         return False
     latest = await reading.latest(context, found)
     if latest is None and not head.labels and not await _has_unmarked(context, found):
@@ -154,6 +137,6 @@ async def move_off_marked(context: Context, thread: Thread, namespace: str) -> b
 async def _has_unmarked(context: Context, found: Namespace) -> bool:
     span = metas_of(found.head.thread, found.head.namespace)
     async for meta in reading.by_descending_id(context, span, 16):
-        if found.control.admits(meta.generation) and not meta.pruned:
+        if found.state.has(meta) and not meta.pruned:
             return True
     return False

@@ -8,8 +8,8 @@ HEAD row instead, which every put writes in its own transaction (see `changes`).
 3. If the head's META row is missing, the thread is damaged.
 4. If a removal has marked the head, the latest is what was the latest before it. The removal then
    moves HEAD there, so readers agree with it even if it is killed in between.
-5. Format 1 had no HEAD row. Where there is none, or where a format 1 writer has stored a checkpoint
-   since it was written, the latest is the visible checkpoint with the greatest id.
+
+A namespace in format 1 has no such row, and is given one as it is loaded (`format_1`).
 """
 
 from __future__ import annotations
@@ -27,36 +27,42 @@ from ...operation.context import Context
 from ...operation.retry import Stale, retry_on_change
 from ...runtime import clock
 from ...runtime.concurrency import both
-from .. import roots
+from ..state import ThreadState
+from . import format_1
 
 R = TypeVar("R", Head, Meta)
 
 
 @dataclass(frozen=True)
 class Namespace:
-    """The three rows that settle which checkpoint of a namespace is the latest."""
+    """A thread's state, with the rows that settle the latest checkpoint of one namespace."""
 
-    control: Control
+    state: ThreadState
     head: Head
     greatest: Meta | None  # the META row with the greatest id, visible or not
+    is_derived: bool = False  # `head` is not stored yet
+
+    @classmethod
+    async def of(
+        cls,
+        context: Context,
+        state: ThreadState,
+        name: str,
+        head: Head | None,
+        greatest: Meta | None,
+    ) -> Namespace:
+        head = state.head_of(name, head)
+        derived = await format_1.derived_head(context, state, head, greatest)
+        return cls(state, derived or head, greatest, derived is not None)
 
     @property
     def has_checkpoints(self) -> bool:
-        return self.greatest is not None and self.control.admits(self.greatest.generation)
-
-    @property
-    def head_decides(self) -> bool:
-        head, greatest = self.head, self.greatest
-        if head.put is None or not self.control.admits(head.generation):
-            return False
-        is_old_format = greatest is not None and greatest.format == 1 and self.has_checkpoints
-        return not (is_old_format and greatest and greatest.address.id > head.greatest_id)
+        return self.greatest is not None and self.state.has(self.greatest)
 
 
-def hides(control: Control, head: Head, meta: Meta) -> bool:
+def hides(head: Head, meta: Meta) -> bool:
     """Whether a checkpoint is left out of listings because its namespace reads as empty."""
-    is_covered = meta.address.id <= head.greatest_id and control.admits(head.generation)
-    return is_covered and not head.is_visible(clock.now())
+    return meta.address.id <= head.greatest_id and not head.is_visible(clock.now())
 
 
 def by_descending_id(context: Context, span: Span, first_page: int = 1000) -> AsyncIterator[Meta]:
@@ -68,22 +74,21 @@ async def greatest_of(context: Context, thread: Thread, namespace: str) -> Meta 
 
 
 def keys_of(thread: Thread, namespace: str) -> list[Key]:
-    """What `among` needs from a batch of gets."""
-    return [*roots.keys_of(thread), Head(thread, namespace).key]
+    """What a batch of gets must fetch for `from_rows`."""
+    return [*ThreadState.keys(thread), Head(thread, namespace).key]
 
 
-def among(
+async def from_rows(
     context: Context, thread: Thread, namespace: str, rows: Rows, greatest: Meta | None
 ) -> Namespace:
-    """Also brings the cache up to date, so that a put which follows needs no read."""
-    absent = Head(thread, namespace)
-    control, _ = roots.among(context, thread, rows)
-    head = (rows.get(Head, absent.key) or absent).as_of(clock.now())
-    found = Namespace(control, head, greatest)
-    if found.head_decides or not (found.head.put or found.has_checkpoints):
-        context.cache.note_head(found.head)
-    else:
+    """Checks the owner. It also fills the cache, so that a put which follows needs no read."""
+    state = ThreadState.for_caller(context, thread, rows)
+    stored = rows.get(Head, Head(thread, namespace).key)
+    found = await Namespace.of(context, state, namespace, stored, greatest)
+    if found.is_derived:
         context.cache.heads.drop((thread, namespace))
+    else:
+        context.cache.note_head(found.head)
     return found
 
 
@@ -95,7 +100,7 @@ async def read_with(
         greatest_of(context, thread, namespace),
         context.table.get_many([*keys_of(thread, namespace), *more]),
     )
-    return among(context, thread, namespace, rows, greatest), rows
+    return await from_rows(context, thread, namespace, rows, greatest), rows
 
 
 async def read(context: Context, thread: Thread, namespace: str) -> Namespace:
@@ -108,13 +113,11 @@ async def latest(context: Context, found: Namespace, at: float | None = None) ->
     Call it under `retry_on_change`: a read can see HEAD before the rest of its transaction.
     """
     head, now = found.head, clock.now() if at is None else at
-    if not found.head_decides:
-        return await _greatest_visible(context, found, now)
     if not (head.is_visible(now) and head.address):
         return None
     if (meta := await _fetch(context, found, head.address)) is None:
         again = await read(context, head.thread, head.namespace)
-        if not again.control.admits(head.generation):
+        if not again.state.has(head):
             return None
         if again.head != head:
             raise Stale(head.thread)
@@ -129,22 +132,13 @@ async def _fetch(context: Context, found: Namespace, address: Address) -> Meta |
     meta = found.greatest
     if meta is None or meta.address != address or meta.put != found.head.checkpoint_put:
         meta = await context.table.get(Meta, address.meta_key)
-    return meta if meta and found.control.admits(meta.generation) else None
+    return meta if meta and found.state.has(meta) else None
 
 
 async def _greatest_visible(context: Context, found: Namespace, now: float) -> Meta | None:
-    def is_visible(meta: Meta) -> bool:
-        return found.control.admits(meta.generation) and expiry.is_visible(meta, now)
-
-    # A copy that was published just now may have added greater ids since `greatest` was read.
-    if not found.control.origin and (found.greatest is None or is_visible(found.greatest)):
-        return found.greatest
-    async for meta in by_descending_id(
-        context, metas_of(found.head.thread, found.head.namespace), 1
-    ):
-        if is_visible(meta):
-            return meta
-    return None
+    span = metas_of(found.head.thread, found.head.namespace)
+    metas = by_descending_id(context, span, 1)
+    return await anext((meta async for meta in metas if found.state.shows(meta, now)), None)
 
 
 async def _before_marked(context: Context, found: Namespace, head: Meta, now: float) -> Meta | None:
@@ -183,19 +177,19 @@ def _namespace_of(row: Head | Meta) -> str:
 
 
 async def each_namespace(
-    context: Context, control: Control, first_page: int = 1000
+    context: Context, state: ThreadState, first_page: int = 1000
 ) -> AsyncIterator[tuple[Namespace, AsyncIterator[Meta]]]:
     """Every namespace with its META rows by descending id, from two queries. The root is last."""
-    thread = control.thread
+    thread = state.thread
     rows = context.table.rows(Head, thread.span("HEAD"), descending=True, first_page=first_page + 1)
     heads = _Lookahead(rows)
     metas = _Lookahead(by_descending_id(context, metas_of(thread), first_page))
     while upcoming := [row for row in await both(heads.peek(), metas.peek()) if row]:
         name = max(map(_namespace_of, upcoming), key=namespace_part)
         own = [row for row in upcoming if _namespace_of(row) == name]
-        head = next((row for row in own if isinstance(row, Head)), Head(thread, name))
+        head = next((row for row in own if isinstance(row, Head)), None)
         greatest = next((row for row in own if isinstance(row, Meta)), None)
-        yield Namespace(control, head, greatest), metas.take(name)
+        yield await Namespace.of(context, state, name, head, greatest), metas.take(name)
         async for _ in heads.take(name):
             pass
         async for _ in metas.take(name):
@@ -204,12 +198,9 @@ async def each_namespace(
 
 async def visible_generation(context: Context, control: Control) -> int | None:
     """The generation of any latest checkpoint, sound or damaged, or of labels with none."""
-    async for found, _ in each_namespace(context, control, first_page=1):
-        if found.head_decides:
-            if found.head.is_listed(clock.now()):
-                return found.head.generation
-        elif meta := await latest(context, found):
-            return meta.generation
+    async for found, _ in each_namespace(context, ThreadState.without_root(control), first_page=1):
+        if found.head.is_listed(clock.now()):
+            return found.head.generation
     return None
 
 
@@ -226,7 +217,8 @@ async def latest_first(
     descending id. `before` goes by that order too, so paging with it misses nothing.
     """
     if namespace is None:
-        async for found, metas in each_namespace(context, Control(thread), first_page):
+        state = ThreadState.without_root(Control(thread))
+        async for found, metas in each_namespace(context, state, first_page):
             async for meta in _in_order(context, found, metas, before):
                 yield meta
         return
@@ -237,8 +229,8 @@ async def latest_first(
         _, found = await both(page.peek(), read(context, thread, namespace))
     else:
         greatest, rows = await both(page.peek(), context.table.get_many(keys_of(thread, namespace)))
-        found = among(context, thread, namespace, rows, greatest)
-    if found.head_decides and before == found.head.checkpoint_id != found.head.greatest_id:
+        found = await from_rows(context, thread, namespace, rows, greatest)
+    if before == found.head.checkpoint_id != found.head.greatest_id:
         page = _Lookahead(by_descending_id(context, whole, first_page))
     async for meta in _in_order(context, found, page.take(namespace), before):
         yield meta
@@ -247,17 +239,15 @@ async def latest_first(
 async def _in_order(
     context: Context, found: Namespace, metas: AsyncIterator[Meta], before: str | None
 ) -> AsyncIterator[Meta]:
-    first = None
-    if found.head_decides:
-        found, first = await latest_patiently(context, found)
-        if first is None:
-            return
-        if before is None or await _comes_after(context, found, first, before):
-            yield first
-        elif before == first.address.id:
-            before = None
+    found, first = await latest_patiently(context, found)
+    if first is None:
+        return
+    if before is None or await _comes_after(context, found, first, before):
+        yield first
+    elif before == first.address.id:
+        before = None
     async for meta in metas:
-        if first and (meta.address == first.address or meta.address.id > found.head.greatest_id):
+        if meta.address == first.address or meta.address.id > found.head.greatest_id:
             continue  # it was given already, or was stored after this listing began
         if before is None or meta.address.id < before:
             yield meta

@@ -1,0 +1,45 @@
+"""The private types in LangGraph's checkpoints, and the names of its reserved channels.
+
+If a type is missing, a class that has no instances stands in for it. Values of whatever replaced
+it are then stored like any other value.
+"""
+
+from typing import TYPE_CHECKING
+
+from langgraph.checkpoint.serde import types
+
+ERROR, INTERRUPT, TASKS = "__error__", "__interrupt__", "__pregel_tasks"
+
+
+class Missing:
+    def __init__(self, *_: object) -> None:
+        raise ImportError(
+            "This version of LangGraph lacks a type that the stored data needs. Upgrade "
+            "langgraph-dynamodb, or go back to the LangGraph that wrote the thread."
+        )
+
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+    from langgraph.checkpoint.serde.types import _Transcript as Transcript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+else:
+    DeltaSnapshot = getattr(types, "_DeltaSnapshot", Missing)
+    Transcript = getattr(types, "_Transcript", Missing)
+    TranscriptEntry = getattr(types, "_TranscriptEntry", Missing)
+    TranscriptRef = getattr(types, "_TranscriptRef", Missing)
+    TranscriptWrite = getattr(types, "_TranscriptWrite", Missing)
+
+__all__ = [
+    "ERROR",
+    "INTERRUPT",
+    "TASKS",
+    "DeltaSnapshot",
+    "Missing",
+    "Transcript",
+    "TranscriptEntry",
+    "TranscriptRef",
+    "TranscriptWrite",
+]

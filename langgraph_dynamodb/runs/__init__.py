@@ -1,0 +1,1 @@
+"""Begins and ends each `invoke` or `stream`. `operation/run.py` has the object itself."""
