@@ -23,6 +23,8 @@ if not ELSEWHERE:
     )
 os.environ["LANGSMITH_TRACING"] = "false"
 shortcuts.take()
+if TEST_ON == "moto":
+    shortcuts.skip_signing()
 if not ELSEWHERE:
     provisioning._READ_PAUSE = 0.001  # an emulator's lifecycle rules are never stale
 

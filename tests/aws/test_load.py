@@ -33,6 +33,7 @@ def fan_out(saver, width, node):
     return graph.compile(checkpointer=saver)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("leased", [False, True], ids=["free", "leased"])
 async def test_a_thousand_parallel_tasks_finish_with_few_retries(world, saver, limits, leased):
     async def work(task):

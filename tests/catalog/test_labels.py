@@ -211,6 +211,7 @@ class TestItsOwnTtl:
         world.sweep_rows()
         assert [row for row in world.rows() if row["SK"]["S"] != "CONTROL#thread"] == []
 
+    @pytest.mark.exhaustive
     @pytest.mark.parametrize("skip", range(9))
     def test_a_run_in_flight_follows_it(self, world, wire, clock, skip):
         saver = world.saver(ttl_seconds=100)

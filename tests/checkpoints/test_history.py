@@ -141,6 +141,7 @@ def test_a_checkpoint_that_went_since_it_was_read_has_no_empty_history(world, sa
     assert history(saver, thread("new", checkpoint_id="1")) == {"log": {"writes": []}}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 @pytest.mark.parametrize("skip", range(7))
 def test_a_read_that_races_a_prune_at_any_request_is_whole(world, wire, skip):

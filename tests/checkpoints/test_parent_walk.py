@@ -48,6 +48,7 @@ def test_a_hole_raises(world, saver, kind):
         said(wrapped(world.saver()))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.one_transport
 def test_a_prune_at_any_moment_of_the_walk_gives_the_whole_value_or_an_error(world, saver, wire):
     for text in "ab":

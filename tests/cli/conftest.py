@@ -1,12 +1,15 @@
 import io
 import json
 from dataclasses import dataclass
+from functools import cache
 
-import boto3
 import pytest
+import typer.main
 
 from langgraph_dynamodb.cli import main
-from tests.support.world import session
+
+# Typer would build all the commands again each time that one of them runs.
+typer.main.get_command = cache(typer.main.get_command)
 
 
 @dataclass
@@ -37,16 +40,6 @@ def run(capsys, monkeypatch):
 @pytest.fixture
 def cli(run, world, monkeypatch):
     """`run`, on the world's table and bucket."""
-    shared = session()._session.get_component("data_loader")
-
-    class Session(boto3.Session):
-        """Spares each command the loading of the service models."""
-
-        def __init__(self, **options):
-            super().__init__(**options)
-            self._session.register_component("data_loader", shared)
-
-    monkeypatch.setattr(boto3, "Session", Session)
     monkeypatch.setenv("LANGGRAPH_DYNAMODB_TABLE", world.table)
     monkeypatch.setenv("LANGGRAPH_DYNAMODB_BUCKET", world.bucket)
     return lambda *words: run(*words, *(["--endpoint-url", world.url] if world.url else []))

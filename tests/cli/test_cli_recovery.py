@@ -51,6 +51,7 @@ def reset(world, rows):
         world.put_row(row)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("kind", "earlier", "number"),
     [("plain", "", 0), ("plain", "a", 0), ("delta", "a", 2), ("transcript", "a", 2)],

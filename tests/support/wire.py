@@ -196,18 +196,24 @@ class Wire:
             self._sent_on[environ["HTTP_AMZ_SDK_INVOCATION_ID"]] = call, fault
             return None
         reply = self._serve(call, environ, raw)
-        body = urllib3.HTTPResponse(io.BytesIO(reply.get_data()), preload_content=False)
-        return AWSResponse(request.url, reply.status_code, dict(reply.headers), body)
+        response = AWSResponse(request.url, reply.status_code, dict(iter(reply.headers)), None)
+        if "HTTP_X_AMZ_TARGET" in environ:  # only S3's replies are read as streams
+            response._content = reply.get_data()
+        else:
+            response.raw = urllib3.HTTPResponse(io.BytesIO(reply.get_data()), preload_content=False)
+        return response
 
     def _record(self, environ, raw):
         """The call, and the fault that it meets."""
         if HARNESS in environ.get("HTTP_USER_AGENT", ""):
             return None, None
-        request, target = Request(environ), environ.get("HTTP_X_AMZ_TARGET")
-        op = target.split(".")[1] if target else _s3_operation(request)
-        body = json.loads(raw) if target else {}
-        call = Call(op, body, request.path, dict(request.headers), len(raw), dict(request.args))
-        if op == "DeleteObjects":
+        request = Request(environ)
+        call = Call("", {}, request.path, dict(iter(request.headers)), len(raw))
+        if target := environ.get("HTTP_X_AMZ_TARGET"):
+            call.op, call.body = target.split(".")[1], json.loads(raw)
+        else:
+            call.op, call.query = _s3_operation(request), dict(request.args)
+        if call.op == "DeleteObjects":
             call.object_keys = re.findall("<Key>(.*?)</Key>", raw.decode())
         with self._lock:
             self.calls.append(call)
