@@ -24,7 +24,7 @@ test-aioboto3: .venv/dev
 	$(BIN)/pytest -q -n auto -k "aioboto3 and not exhaustive"
 
 test-exhaustive: .venv/dev
-	$(BIN)/pytest -q -n auto -m exhaustive
+	$(BIN)/pytest -q -n auto -k exhaustive
 
 quick: .venv/dev
 	$(BIN)/pytest -q -n auto -k "not aioboto3 and not exhaustive" $(QUICK)

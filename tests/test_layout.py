@@ -34,7 +34,7 @@ def test_the_tests_that_make_live_runs_exist():
     assert [path for path in live.SUBSET if not (TESTS.parent / path).exists()] == []
 
 
-def test_a_test_that_kills_at_each_write_is_marked_as_exhaustive():
+def test_a_test_that_kills_at_each_write_is_left_out_of_make_test():
     texts = [path.read_text() for path in TESTS.rglob("test_*.py") if path != Path(__file__)]
     marks = {
         node.name: [ast.unparse(decorator) for decorator in node.decorator_list]
