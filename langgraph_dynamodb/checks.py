@@ -33,3 +33,11 @@ def several(option: str, things: object) -> list[Any]:
     if isinstance(things, str | bytes) or not isinstance(things, Iterable):
         raise InvalidInputError("must be a list, even of one.", option=option)
     return list(things)
+
+
+def checked_seconds(option: str, value: object, least: float) -> float:
+    if isinstance(value, bool) or not (isinstance(value, int | float) and least <= value < 1e9):
+        raise InvalidInputError(
+            f"must be a number of seconds, {least} or more, not {value!r:.40}.", option=option
+        )
+    return value

@@ -88,6 +88,10 @@ class ThreadChangedError(ThreadBusyError):
     """Another run changed the thread after the caller read it. Read it again."""
 
 
+class RunCancelledError(ThreadChangedError):
+    """`cancel` ended this run's lease, or a later run of the same caller took its place."""
+
+
 class ThreadOwnerError(DynamoDBSaverError):
     """The config names an owner, and the thread belongs to another."""
 

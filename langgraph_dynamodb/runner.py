@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -22,17 +22,17 @@ from .aws.table import Table
 from .aws.transport import Transport, transport_for
 from .checkpoints.arguments import configurable, owner_of
 from .format.codec import Codec
-from .format.keys import Thread
-from .langgraph_internals import callers, configs
+from .langgraph_internals import configs
 from .migration.fallback import move_if_due
 from .operation.cache import Cache
 from .operation.context import Context
 from .operation.run import Run
+from .runs.blocks import finish_abandoned
 from .runs.end import end_run
+from .runs.recognition import run_starting
 from .runtime import loop
 from .runtime.telemetry import measured
 from .settings import Settings
-from .thread.lease import release_abandoned
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class _Resources:
     async def close(self, patience: float = _CLOSE_SECONDS) -> None:
         if self.calls:  # a cancelled call may still be removing its uploads
             await asyncio.wait(self.calls, timeout=patience)
-        await release_abandoned(self.cache)
+        await finish_abandoned(self.traffic)
         await self.transport.close()
 
 
@@ -96,6 +96,7 @@ class Runner:
     settings: Settings | None = None  # of a view, in place of those that it shares
     owner: str | None = None
     run: Run | None = None
+    is_counted: bool = True  # among the run's calls, for which its end waits
 
     def on(self, *thread_ids: Any) -> Runner:
         """A runner for an operation that uses these threads."""
@@ -112,27 +113,26 @@ class Runner:
     def in_run(self, config: RunnableConfig | None, thread_id: object) -> Runner:
         """A runner for the run on this thread that `config` belongs to, if there is one."""
         runs = (run for run in configs.carried(config) if run.is_on(self.own_settings, thread_id))
-        return replace(self, run=next(runs, None))
+        # What an edit writes after its checkpoint is stored outside it.
+        return replace(self, run=next((r for r in runs if not (r.kind == "edit" and r.end)), None))
 
-    def new_run(self, config: RunnableConfig) -> Run | None:
+    def starting(self, config: RunnableConfig, *, is_sync: bool) -> Run | None:
         """The run that begins with this read, if one does. Call it in the caller's own thread."""
-        loop_ = None if self.run else callers.starting_loop()
-        if self.run or not (loop_ or configs.is_of_root_loop(config)):
-            return None
-        settings = self.own_settings
-        run = Run(
-            settings, Thread.named(settings.key_prefix, configurable(config).get("thread_id"))
-        )
-        runs, ending = (run, *configs.carried(config)), replace(self, run=run, thread_ids=())
-        configs.carry(config, runs)
-        if loop_:
-            loop_.carry(runs)
-            if not loop_.is_nested:
-                loop_.at_end(
-                    lambda error: ending.finish(end_run, run, None if error else loop_.paused_at),
-                    lambda error: ending.afinish(end_run, run, None if error else loop_.paused_at),
-                )
+        run = run_starting(self.own_settings, config, self.run, is_sync=is_sync)
+        if run and run is not self.run and (graph := run.loop):
+            ending = replace(self, run=run, thread_ids=(), is_counted=False)
+
+            def end(error: BaseException | None) -> None:
+                if run.caller.is_in_this_process and not sys.is_finalizing():
+                    ending.finish(end_run, run, graph.ending(error))
+
+            graph.at_end(end, lambda error: ending.afinish(end_run, run, graph.ending(error)))
         return run
+
+    @property
+    def edit(self) -> Run | None:
+        """The `update_state` that this call is part of."""
+        return self.run if self.run and self.run.kind == "edit" else None
 
     @property
     def own_settings(self) -> Settings:
@@ -173,9 +173,11 @@ class Runner:
         calls = self.connections.resources().calls
         if task := asyncio.current_task():
             calls.add(task)
+        is_counted = self.is_counted and not self.edit
         try:
-            async with self._context(operation.__name__) as context:
-                return await operation(context, *args, **kwargs)
+            with self.run.calling(task) if self.run and task and is_counted else nullcontext():
+                async with self._context(operation.__name__) as context:
+                    return await operation(context, *args, **kwargs)
         finally:
             calls.discard(task)
 

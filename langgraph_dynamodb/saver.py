@@ -31,9 +31,9 @@ from .archive.report import ArchiveReport
 from .archive.restore import restore
 from .catalog.erasure import delete_owner
 from .catalog.listing import list_threads
+from .catalog.status import Status
 from .catalog.summaries import ThreadSummary, get_thread
 from .catalog.update import OwnerChange, TtlChange, update_thread
-from .catalog.versions import acquire_lease
 from .checkpoints.get import get_tuple, raise_if_history_target_was_pruned
 from .checkpoints.history import get_delta_channel_history
 from .checkpoints.listing import list_checkpoints
@@ -44,6 +44,7 @@ from .checks import several
 from .copying import Copyable
 from .errors import InvalidInputError
 from .format import versions
+from .langgraph_internals import callers
 from .langgraph_internals.types import Transcript, TranscriptRef
 from .lifecycle.copy import copy_thread
 from .lifecycle.deletion import delete_thread
@@ -51,11 +52,13 @@ from .lifecycle.prune import checked_keep, prune, prune_if_due
 from .lifecycle.rollback import delete_for_runs
 from .migration.migrate import MigrationReport, checked_source, migrate_from
 from .runner import Connections, Runner
+from .runs.blocks import acquire_lease, new_block, release_lease
+from .runs.cancel import cancel
+from .runs.edits import put_edit
 from .runs.start import start_run
 from .runtime import loop
 from .settings import S3Offload, Settings
-from .thread.fence import Holder, held_by_caller
-from .thread.lease import release_lease
+from .thread import fence
 
 
 class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
@@ -77,8 +80,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         key_prefix: Savers that share a table see only the threads under their own prefix.
         fallback: The saver being migrated from. Each thread is moved when it is first used.
         cache_bytes: The most memory that recent states may take.
-        on_conflict: What happens when two runs write one thread at once. `"fork"` keeps both
-            branches and warns. `"raise"` stops the later one with `ThreadChangedError`.
+        on_conflict: What a run does if another holds its thread. `"wait"` waits its turn, and
+            `"raise"` gets `ThreadChangedError` at once. `"fork"` takes no lease and heeds none, so
+            that of two runs that overlap, only one is in the latest state.
+        wait_seconds: How long a run waits for its thread before it gets `ThreadBusyError`.
         owner_key: The key of a run's config that names its owner, such as `"user_id"`. A config
             that names another owner than the thread's first gets `ThreadOwnerError`.
         keep_last: Prunes each thread to this many checkpoints, once about 100 more have gathered.
@@ -99,7 +104,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         key_prefix: str = "",
         fallback: BaseCheckpointSaver[Any] | None = None,
         cache_bytes: int = 64 * 1024 * 1024,
-        on_conflict: Literal["fork", "raise"] = "fork",
+        on_conflict: Literal["wait", "raise", "fork"] = "wait",
+        wait_seconds: float = 60,
         owner_key: str | None = None,
         keep_last: int | None = None,
     ) -> None:
@@ -122,6 +128,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
                 on_conflict=on_conflict,
                 owner_key=owner_key,
                 keep_last=keep_last,
+                wait_seconds=wait_seconds,
             )
         )
         self._settings = self._connections.settings  # a view from `scoped` has its own
@@ -169,7 +176,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that `config` names, else the thread's latest. Strongly consistent."""
         runner = self._runner.at(config)
-        if run := runner.new_run(config):
+        if run := runner.starting(config, is_sync=True):
             return replace(runner, run=run).call(start_run, run, config)
         if (found := runner.call(get_tuple, config)) is None:
             raise_if_history_target_was_pruned(config)
@@ -177,7 +184,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         runner = self._runner.at(config)
-        if run := runner.new_run(config):
+        if run := runner.starting(config, is_sync=False):
             return await replace(runner, run=run).acall(start_run, run, config)
         if (found := await runner.acall(get_tuple, config)) is None:
             raise_if_history_target_was_pruned(config)
@@ -216,7 +223,11 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Stores a checkpoint, all or nothing. One with the same id is replaced."""
-        stored = self._runner.at(config).call(put, config, checkpoint, metadata, new_versions)
+        runner, given = self._runner.at(config), (config, checkpoint, metadata, new_versions)
+        if runner.edit:
+            stored = runner.call(put_edit, runner.edit, *given)
+        else:
+            stored = runner.call(put, *given, callers.may_stop_at(checkpoint, metadata))
         if self._settings.keep_last:
             self._runner.call(prune_if_due, stored)
         return stored
@@ -228,9 +239,11 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        stored = await self._runner.at(config).acall(
-            put, config, checkpoint, metadata, new_versions
-        )
+        runner, given = self._runner.at(config), (config, checkpoint, metadata, new_versions)
+        if runner.edit:
+            stored = await runner.acall(put_edit, runner.edit, *given)
+        else:
+            stored = await runner.acall(put, *given, callers.may_stop_at(checkpoint, metadata))
         if self._settings.keep_last:
             await self._runner.acall(prune_if_due, stored)
         return stored
@@ -243,7 +256,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Stores a task's writes, all or nothing. They may come before their checkpoint."""
-        self._runner.at(config).call(put_writes, config, writes, task_id, task_path)
+        if edit := (runner := self._runner.at(config)).edit:
+            edit.deferred.append((config, writes, task_id, task_path))
+        else:
+            runner.call(put_writes, config, writes, task_id, task_path)
 
     async def aput_writes(
         self,
@@ -252,7 +268,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._runner.at(config).acall(put_writes, config, writes, task_id, task_path)
+        if edit := (runner := self._runner.at(config)).edit:
+            edit.deferred.append((config, writes, task_id, task_path))
+        else:
+            await runner.acall(put_writes, config, writes, task_id, task_path)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -314,7 +333,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         """Removes the checkpoints with these `run_id`s. Later ones keep their state.
 
         It is given no thread. It finds recent runs through the index, and otherwise scans the
-        table, once for the whole list. The head moves back to what it was before the runs.
+        table, once for the whole list. The head moves back to what it was before the runs, and a
+        question that they answered waits again.
         """
         self._runner.call(delete_for_runs, run_ids)
 
@@ -382,6 +402,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         owner: str | int | None = None,
         labels: Mapping[str, Any] | None = None,
         after: str | None = None,
+        status: Status | None = None,
     ) -> Iterator[ThreadSummary]:
         """Each thread once, most recently active first. No state is loaded.
 
@@ -391,8 +412,12 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             owner: Only this owner's threads, without a scan. None lists everyone's.
             labels: Must equal the thread's labels on each of its keys.
             after: The `cursor` of the last summary of the page before.
+            status: Only the threads that have it. With the index, `"stalled"` and `"busy"` read
+                only what is running or has stalled.
         """
-        return self._runner.iterate(list_threads, filter, interrupted, limit, owner, labels, after)
+        return self._runner.iterate(
+            list_threads, filter, interrupted, limit, owner, labels, after, status
+        )
 
     def alist_threads(
         self,
@@ -403,8 +428,11 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         owner: str | int | None = None,
         labels: Mapping[str, Any] | None = None,
         after: str | None = None,
+        status: Status | None = None,
     ) -> AsyncIterator[ThreadSummary]:
-        return self._runner.aiterate(list_threads, filter, interrupted, limit, owner, labels, after)
+        return self._runner.aiterate(
+            list_threads, filter, interrupted, limit, owner, labels, after, status
+        )
 
     def delete_owner(self, owner: str | int) -> int:
         """Deletes every thread of this owner, and returns how many there were.
@@ -425,22 +453,21 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         ttl_seconds: float = 30,
         if_version: str | None = None,
     ) -> Iterator[None]:
-        """Holds a thread for the length of a `with` block. Others get `ThreadBusyError`.
+        """Holds a thread for the length of a `with` block. The runs inside it take turns.
 
-        The lease renews itself, and lapses `ttl_seconds` after its holder dies. Once another
-        worker has taken it over, this one's writes are refused. With `if_version`, it raises
-        `ThreadChangedError` unless the thread still has that `ThreadSummary.version`.
+        A run needs no such block. Use one to do several things with no other run in between, or
+        with `if_version`, which raises `ThreadChangedError` unless the thread still has that
+        `ThreadSummary.version`. The lease renews itself, and lapses `ttl_seconds` after its holder
+        dies. Once another worker has taken it over, this one's writes are refused.
         """
-        holder = Holder()
+        block = new_block(self._settings, thread_id, ttl_seconds, is_sync=True)
         try:
-            taken = self._runner.call(
-                acquire_lease, holder, thread_id, ttl_seconds, wait_seconds, if_version
-            )
-            with held_by_caller(taken):
+            self._runner.on(thread_id).call(acquire_lease, block, wait_seconds, if_version)
+            with fence.inside(block):
                 yield
         finally:
-            holder.has_left = True
-            self._runner.finish(release_lease, holder)
+            block.has_left = True
+            self._runner.finish(release_lease, block)
 
     @asynccontextmanager
     async def alease(
@@ -451,16 +478,25 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         ttl_seconds: float = 30,
         if_version: str | None = None,
     ) -> AsyncIterator[None]:
-        holder, run = Holder(), self._runner
+        block = new_block(self._settings, thread_id, ttl_seconds, is_sync=False)
         try:
-            taken = await run.acall(
-                acquire_lease, holder, thread_id, ttl_seconds, wait_seconds, if_version
-            )
-            with held_by_caller(taken):
+            await self._runner.on(thread_id).acall(acquire_lease, block, wait_seconds, if_version)
+            with fence.inside(block):
                 yield
         finally:
-            holder.has_left = True
-            await run.afinish(release_lease, holder)
+            block.has_left = True
+            await self._runner.afinish(release_lease, block)
+
+    def cancel(self, thread_id: str) -> bool:
+        """Ends the thread's run or lease, in whichever process it is. False if there was none.
+
+        The thread is free at once, and the run stores no further checkpoint. It gets
+        `RunCancelledError` when its node has finished. A stalled thread becomes a stopped one.
+        """
+        return self._runner.call(cancel, thread_id)
+
+    async def acancel(self, thread_id: str) -> bool:
+        return await self._runner.acall(cancel, thread_id)
 
     def backup(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from botocore.config import Config
 
-from .checks import checked_count, checked_text
+from .checks import checked_count, checked_seconds, checked_text
 from .errors import InvalidInputError
 
 _NAME = r"[A-Za-z0-9_.-]{3,255}"
@@ -76,9 +76,10 @@ class Settings:
     index_name: str | None
     key_prefix: str
     cache_bytes: int
-    on_conflict: str = "fork"
+    on_conflict: str = "wait"
     owner_key: str | None = None
     keep_last: int | None = None
+    wait_seconds: float = 60
 
     def __post_init__(self) -> None:
         _check_form("table_name", self.table_name, rf"(arn:\S+:table/)?{_NAME}", _NAME_RULE)
@@ -101,7 +102,8 @@ class Settings:
         if len(checked_text("key_prefix", self.key_prefix).encode()) > 256:
             raise InvalidInputError("is too long: the limit is 256 bytes.", option="key_prefix")
         checked_count("cache_bytes", self.cache_bytes, 0)
-        _check_form("on_conflict", self.on_conflict, "fork|raise", "'fork' or 'raise'")
+        _check_form("on_conflict", self.on_conflict, "wait|raise|fork", "'wait', 'raise' or 'fork'")
+        checked_seconds("wait_seconds", self.wait_seconds, 0)
         if self.owner_key is not None:
             _check_form(
                 "owner_key", self.owner_key, r"(?s).+", "a key of the config, like 'user_id'"

@@ -17,7 +17,7 @@ from ..aws.failures import ConditionError, RequestError
 from ..aws.table import INDEX_KEYS, TABLE_KEYS, Check
 from ..format import expiry
 from ..format.keys import Thread, metas_of
-from ..format.rows import Control, Lease, Meta
+from ..format.rows import Control, Meta
 from ..operation.context import Context
 from ..runtime.concurrency import each
 
@@ -183,14 +183,14 @@ def _random_thread(context: Context) -> Thread:
 
 def _table_probes(context: Context, has_index: bool) -> dict[str, Probe]:
     table, thread = context.table, _random_thread(context)
-    key, never = thread.lease_key, ABSENT & equal("holder", "nobody")
+    key, never = thread.control_key, ABSENT & equal("holder", "nobody")
     no_row = render(Filter=starts("PK", thread.partition))
     probes: dict[str, Probe] = {
         "dynamodb:GetItem": lambda: table.get(Control, thread.control_key),
         "dynamodb:BatchGetItem": lambda: table.get_many([key]),
         "dynamodb:Query": lambda: table.all(Meta, metas_of(thread)),
         "dynamodb:Scan": lambda: table.request("scan", Limit=1, ConsistentRead=True, **no_row),
-        "dynamodb:PutItem": lambda: table.put(Lease(thread, "nobody", 0), never),
+        "dynamodb:PutItem": lambda: table.put(Control(thread), never),
         "dynamodb:UpdateItem": lambda: table.set(key, "holder", "nobody", never),
         "dynamodb:DeleteItem": lambda: table.delete(key, never),
         "dynamodb:BatchWriteItem": lambda: table.delete_many([key]),

@@ -43,7 +43,7 @@ from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime.concurrency import batches, each
 from ..thread import heads
-from ..thread.commit import entries_of
+from ..thread.commit import entries_of, tasks_of
 from ..thread.state import ThreadState
 
 _PAGE = 25
@@ -135,7 +135,9 @@ async def _step(context: Context, meta: Meta, rows: Sequence[Write]) -> Step:
 
 
 def _task(context: Context, row: Write, entries: Sequence[writes.Entry]) -> Task:
-    wanted = (entry for entry in entries if entry.channel in (INTERRUPT, ERROR, TASKS))
+    wanted = (
+        entry for entry in writes.in_force(entries) if entry.channel in (INTERRUPT, ERROR, TASKS)
+    )
     signals = [(entry.channel, context.codec.load(entry.value)) for entry in wanted]
     return Task(row.waiting, entries[0].task_path if entries else "", signals)
 
@@ -162,7 +164,7 @@ async def history(context: Context, thread_id: str, limit: int | None) -> Histor
     thread = context.thread(thread_id)
 
     async def load(meta: Meta) -> Step:
-        return await _step(context, meta, await context.table.all(Write, meta.address.writes))
+        return await _step(context, meta, await tasks_of(context, meta.address))
 
     async def attempt(_: bool) -> History:
         state = await ThreadState.load_without_root(context, thread)

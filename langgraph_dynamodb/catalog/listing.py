@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from ..aws.expressions import starts
 from ..aws.table import IndexEntry
@@ -27,6 +27,7 @@ from ..format.rows.owners import MEMBER_GRACE_SECONDS, members_of, thread_of_mem
 from ..operation.context import Context
 from ..runtime import clock
 from .cursors import Position
+from .status import Status
 from .summaries import Described, ThreadSummary, describe_page
 
 _PAGE = 25  # their first rows fit in one batch of gets
@@ -45,10 +46,20 @@ class _Wanted:
     owner: str | None  # as a digest
     labels: Mapping[str, Any]
     after: Position | None
+    status: Status | None
 
     @property
     def is_inbox(self) -> bool:
-        return bool(self.interrupted) and self.owner is None
+        return self.kinds == ["WAITING"]
+
+    @property
+    def kinds(self) -> list[IndexKind]:
+        """The index entries that show every such thread, unless its owner's listing is read."""
+        if self.owner is None and self.status in ("busy", "stalled"):
+            return ["RUNNING"]
+        if self.owner is None and (self.interrupted or self.status == "interrupted"):
+            return ["WAITING"]
+        return ["RECENT", "WAITING"]
 
     def is_past_cursor(self, position: Position) -> bool:
         return self.after is None or position < self.after
@@ -56,11 +67,14 @@ class _Wanted:
     def place(self, candidate: _Candidate, found: Described) -> Position | None:
         """Where the thread is shown, if it is."""
         own = candidate.position.ticks
-        if self.owner is None:
+        if self.kinds == ["RUNNING"]:
+            own = found.root.running_since or 0
+        elif self.owner is None:
             own = found.waiting_since or 0 if self.is_inbox else found.updated
         position = Position.of(candidate.thread, own)
         is_match = (
             self.owner in (None, found.root.owner)
+            and self.status in (None, found.summary.status)
             and self.interrupted in (None, found.waiting_since is not None)
             and arguments.matches(found.summary.metadata, self.filter)
             and arguments.matches(found.summary.labels, self.labels)
@@ -81,15 +95,20 @@ async def list_threads(
     owner: object = None,
     labels: Mapping[str, Any] | None = None,
     after: str | None = None,
+    status: Status | None = None,
 ) -> AsyncIterator[ThreadSummary]:
     if not isinstance(interrupted, bool | None):
         raise InvalidInputError("interrupted must be True, False or None.")
+    if status not in (None, *get_args(Status)):
+        known = ", ".join(map(repr, get_args(Status)))
+        raise InvalidInputError(f"must be one of {known}, not {status!r:.40}.", option="status")
     wanted = _Wanted(
         filter=arguments.checked_filter(filter),
         interrupted=interrupted,
         owner=None if owner is None else owner_digest(arguments.checked_owner("owner", owner)),
         labels={} if labels is None else checked_labels(labels),
         after=None if after is None else Position.parse(after),
+        status=status,
     )
     left = None if limit is None else checked_count("limit", limit, 0)
     size = _PAGE if left is None or wanted.filter or wanted.labels else min(left, _LARGEST_PAGE)
@@ -126,7 +145,7 @@ async def _pages(
 
 async def _candidates(context: Context, wanted: _Wanted, size: int) -> AsyncIterator[_Candidate]:
     prefix, until = context.settings.key_prefix, wanted.after and wanted.after.ticks
-    kinds: list[IndexKind] = ["WAITING"] if wanted.is_inbox else ["RECENT", "WAITING"]
+    kinds = wanted.kinds
     if not context.settings.index_name:
         unordered = _members(context, wanted.owner) if wanted.owner else _scanned(context, kinds)
         newest: dict[Thread, _Candidate] = {}

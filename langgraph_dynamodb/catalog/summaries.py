@@ -1,4 +1,4 @@
-"""Describes threads without loading their state.
+"""Describes threads, as a rule without loading their state.
 
 One batch fetches the small rows that say what each thread is. A second fetches the META rows of the
 heads, beside a query for the writes of each head that may have a task waiting or failed.
@@ -6,37 +6,33 @@ heads, beside a query for the writes of each head that may have a task waiting o
 
 from __future__ import annotations
 
-import asyncio
-import hashlib
 import logging
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..aws.table import Rows
 from ..checkpoints.confirmation import current
-from ..checkpoints.tuples import metadata_of, pending_of
+from ..checkpoints.tuples import metadata_of
 from ..errors import CorruptDataError, UndecodableError, brief
-from ..format import expiry, frames
+from ..format import expiry
 from ..format.keys import TICKS_PER_SECOND, Key, Thread
 from ..format.labels import Details
-from ..format.rows import Head, Labels, Lease, Meta, Write
-from ..format.writes import BREAKPOINT, Pending
-from ..langgraph_internals.types import ERROR, INTERRUPT
+from ..format.rows import Head, Labels, Meta, Write
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
+from ..thread.commit import tasks_of
 from ..thread.heads import details
 from ..thread.state import ThreadState
 from .cursors import Position
+from .status import Status, interrupts_of, open_questions, status_when_free, version_of
 
 T = TypeVar("T")
 logger = logging.getLogger("langgraph_dynamodb")
-
-Status = Literal["idle", "busy", "interrupted", "error"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,7 @@ class ThreadSummary:
     status: Status = "idle"
     version: str = ""  # changes with each checkpoint and question: see `lease(if_version=...)`
     cursor: str = ""  # for `list_threads(after=...)`
+    stalls: int = 0  # the runs in a row that have stalled with no new checkpoint
 
 
 class Described(NamedTuple):
@@ -84,6 +81,8 @@ async def describe(context: Context, thread: Thread) -> Described | None:
             context.table.get_many(_keys_of(thread)),
         )
         root = ThreadState.for_caller(context, thread, rows).root
+        if found and root.greatest_id and root.address != found.meta.address and not skip_cache:
+            raise Stale(thread)  # a put came between the two reads
         if found:
             return await _assemble(context, root, rows, found.meta, found.writes)
         is_only_labels = root.is_listed(clock.now()) and root.labels
@@ -106,7 +105,7 @@ async def describe_page(
     async def writes_of(head: Head) -> list[Write]:
         if head.thread not in latest or (head.is_finished and not all_wait):
             return []
-        return await context.table.all(Write, latest[head.thread].writes)
+        return await tasks_of(context, latest[head.thread])
 
     metas, writes = await both(
         context.table.get_many(address.meta_key for address in latest.values()),
@@ -129,39 +128,36 @@ async def describe_page(
 
 
 def _keys_of(thread: Thread) -> list[Key]:
-    return [*ThreadState.keys(thread), thread.labels_key, thread.lease_key]
+    return [*ThreadState.keys(thread), thread.labels_key]
 
 
 async def _assemble(
     context: Context, root: Head, rows: Rows, meta: Meta | None, tasks: Sequence[Write]
 ) -> Described:
     thread = root.thread
-    labels, lease = rows.get(Labels, thread.labels_key), rows.get(Lease, thread.lease_key)
+    labels = rows.get(Labels, thread.labels_key)
     said = await _unless_undecodable(thread, details.unsealed(context, root, labels), Details())
     metadata: dict[str, Any] = (
         await _unless_undecodable(thread, metadata_of(context, meta), {}) if meta else {}
     )
-    failures = [row.indexed_at or 0 for row in tasks if ERROR in row.channels]
-    # A breakpoint's row stays after the run has passed it, so a later failure overrules it.
-    waiting = [
-        row
-        for row in tasks
-        if row.waiting
-        and (row.task_id != BREAKPOINT or (row.indexed_at or 0) > max(failures, default=0))
-    ]
+    waiting, now = open_questions(root, tasks), clock.now()
     since = max((row.indexed_at or 0 for row in waiting), default=None)
     updated = max(meta.created if meta else labels.changed if labels else 0, since or 0)
-    status: Status = "interrupted" if waiting else "error" if failures else "idle"
+    status: Status = "busy"
+    if not root.is_held(now):
+        free = status_when_free(context, root, meta, tasks)
+        status = await _unless_undecodable(thread, free, "idle")
     summary = ThreadSummary(
         thread_id=thread.id,
         updated_at=_datetime(updated),
         metadata=metadata,
-        interrupts=await _unless_undecodable(thread, _interrupts(context, waiting), ()),
+        interrupts=await _unless_undecodable(thread, interrupts_of(context, waiting), ()),
         owner=said.owner,
         labels=dict(said.labels),
         created_at=_datetime(root.created) if root.created else None,
-        status="busy" if lease and lease.until >= clock.milliseconds() else status,
-        version=_version(meta, waiting),
+        status=status,
+        stalls=root.stalls_at(now) if status in ("stalled", "busy") else 0,
+        version=version_of(root, meta, waiting),
     )
     return Described(summary, root, updated, since)
 
@@ -172,33 +168,6 @@ async def _unless_undecodable(thread: Thread, loading: Awaitable[T], otherwise: 
     except UndecodableError as error:
         logger.warning("Thread %s is described only in part: %s", brief(thread.id), error)
         return otherwise
-
-
-async def _interrupts(context: Context, waiting: Sequence[Write]) -> tuple[Any, ...]:
-    """Each once: an interrupt in a `@task` is written for the task and for its entrypoint."""
-
-    def load(pending: Sequence[Pending]) -> tuple[Any, ...]:
-        values = [context.codec.load(one.value) for one in pending if one.channel == INTERRUPT]
-        flat = [one for v in values for one in (v if isinstance(v, list | tuple) else [v])]
-        return tuple({_id_of(one) or place: one for place, one in enumerate(flat)}.values())
-
-    if not waiting:
-        return ()
-    return await asyncio.to_thread(load, (await pending_of(context, [waiting]))[0])
-
-
-def _id_of(interrupt: object) -> str | None:
-    """The command line loads an interrupt as a dictionary."""
-    found = (
-        interrupt.get("id") if isinstance(interrupt, Mapping) else getattr(interrupt, "id", None)
-    )
-    return found if isinstance(found, str) else None
-
-
-def _version(meta: Meta | None, waiting: Sequence[Write]) -> str:
-    """Made of what a prune, a renewal and a rewrite all leave as it is."""
-    questions = sorted((row.task_id, row.indexed_at) for row in waiting)
-    return hashlib.sha256(frames.pack([meta and meta.address.id, questions])).hexdigest()[:24]
 
 
 def _datetime(when: int) -> datetime:

@@ -22,7 +22,7 @@ from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..settings import check_ttl
-from ..thread import heads
+from ..thread import fence, heads
 from ..thread.heads import changes, details
 from ..thread.state import with_thread_ttl
 from ..thread.sweep import require_alive
@@ -48,6 +48,8 @@ async def update_thread(
         found = await heads.read(context, thread, "")
         state = found.state
         state.require_unclaimed()
+        if block := fence.enclosing_block(context, thread):
+            await fence.require_turn(replace(context, run=None, lease=block), state)
         if context.run:  # a node that gives its thread a title must not bring it back
             await require_alive(context, state, context.run.generation)
         old, now = await changes.to_build_on(context, found), clock.now()

@@ -25,6 +25,7 @@ from ..operation.retry import Stale
 from ..runtime import clock
 from ..runtime.concurrency import both
 from ..thread import heads
+from ..thread.commit import tasks_of
 from ..thread.heads import format_1
 from ..thread.state import ThreadState
 
@@ -125,7 +126,7 @@ async def _latest_if_unmoved(
     started = time.monotonic()
     found, writes = await both(
         heads.read(context, last.thread, last.address.namespace),
-        context.table.all(Write, last.address.writes),
+        tasks_of(context, last.address),
     )
     meta = await heads.latest(context, found)
     same = meta and (meta.key, meta.put, meta.generation) == (last.key, last.put, last.generation)
@@ -135,7 +136,7 @@ async def _latest_if_unmoved(
 async def _confirmed_writes(
     context: Context, meta: Meta, beside: Callable[[], Awaitable[None]] | None
 ) -> list[Write]:
-    started, rows = time.monotonic(), context.table.all(Write, meta.address.writes)
+    started, rows = time.monotonic(), tasks_of(context, meta.address)
     writes = (await both(rows, beside()))[0] if beside else await rows
     if beside is None or time.monotonic() - started >= _BESIDE_SECONDS:
         await confirm(context, meta)

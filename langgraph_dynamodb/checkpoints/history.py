@@ -21,13 +21,14 @@ from ..format import expiry, sections
 from ..format.codec import Codec
 from ..format.keys import Address
 from ..format.payloads import State
-from ..format.rows import Head, Meta, Write
+from ..format.rows import Head, Meta, Write, counted
 from ..format.sections import FOLD, TRANSCRIPT, VALUE, ChannelHistory
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import both, each
 from ..thread import heads
+from ..thread.commit import tasks_of
 from ..thread.state import ThreadState
 from .arguments import locate
 from .confirmation import confirm
@@ -170,7 +171,8 @@ class _Window:
 
     async def take(self, checkpoint_id: str) -> tuple[list[Meta], list[Write]]:
         self._newest = checkpoint_id
-        return await both(self._metas.take(checkpoint_id), self._writes.take(checkpoint_id))
+        metas, rows = await both(self._metas.take(checkpoint_id), self._writes.take(checkpoint_id))
+        return metas, counted(rows)
 
 
 @dataclass
@@ -187,7 +189,7 @@ class _Walk:
 
     async def run(self, meta: Meta, child: Meta | None) -> None:
         if child:
-            writes = await self.context.table.all(Write, meta.address.writes)
+            writes = await tasks_of(self.context, meta.address)
             _check_writers(child, meta.address, writes)
             self._pass(meta, writes)
         visited = {meta.address.id}

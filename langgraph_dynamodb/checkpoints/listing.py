@@ -18,7 +18,7 @@ from ..content.chains import ChainName, Chains, chain_of
 from ..errors import CorruptDataError, InvalidInputError, Remedy
 from ..format import expiry
 from ..format.keys import Address, Thread, checked_namespace, metas_of
-from ..format.rows import Control, Head, Meta, Remote, Write
+from ..format.rows import Control, Head, Meta, Remote, Write, counted
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
@@ -175,7 +175,7 @@ async def _writes(context: Context, page: Sequence[_Match]) -> dict[Address, lis
                 found[row.address].append(row)
 
     await each(query, stretches.values())
-    return found
+    return {address: counted(rows) for address, rows in found.items()}
 
 
 async def _load(

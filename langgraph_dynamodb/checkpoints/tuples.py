@@ -43,7 +43,9 @@ async def read_tuple(
 
 
 def note_read(context: Context, meta: Meta, rows: Sequence[Write]) -> None:
+    is_new_to_run = context.run is not None and context.known(meta.address).meta is None
     known = context.note_meta(meta)
+    known.is_inherited = known.is_inherited or is_new_to_run
     if context.run is None:  # a run's own writes may have landed since these were read
         known.tasks.clear()
     for row in rows:

@@ -22,7 +22,7 @@ from .store.rows import StoreRow
 Item = dict[str, Any]  # our attributes are str, int or bytes
 R = TypeVar("R")
 
-FORMAT = 2  # the newest that this release reads
+FORMAT = 3  # the newest that this release reads
 _CHECKED = frozenset(
     {"PK", "SK", "IPK", "ISK", "format", "gen", "put", "ns", "data", "remote"}
 ).union(*(kind.checked.split() for kind in KINDS))

@@ -17,8 +17,9 @@ from typing import Literal, NamedTuple
 from ..checks import checked_text
 from ..errors import InvalidInputError, Remedy, brief
 
-# What an index entry stands for: a checkpoint, a waiting interrupt, or any other change.
-IndexKind = Literal["RECENT", "WAITING", "CHANGED"]
+# What an index entry stands for: a checkpoint, a waiting interrupt, a run that is under way or has
+# stalled, or any other change.
+IndexKind = Literal["RECENT", "WAITING", "RUNNING", "CHANGED"]
 
 SHARDS = 8
 TICKS_PER_SECOND = 10**7  # times are stored in ticks of 100 ns, the unit of LangGraph's ids
@@ -89,6 +90,11 @@ def partition_prefix(key_prefix: str) -> str:
 def owner_digest(owner: str) -> str:
     """Stands for an owner in keys and in manifests. The id is stored only in sealed blobs."""
     return hashlib.sha256(f"owner\n{owner}".encode()).hexdigest()[:32]
+
+
+def run_digest(run_id: object) -> str:
+    """Stands for the `run_id` of a config, in the rows that a rollback may have to change back."""
+    return hashlib.sha256(f"run\n{run_id!s}".encode(errors="replace")).hexdigest()[:16]
 
 
 def owner_partition(key_prefix: str, digest: str) -> str:
@@ -184,10 +190,6 @@ class Thread:
     @property
     def labels_key(self) -> Key:
         return self.key("LABELS", "thread")
-
-    @property
-    def lease_key(self) -> Key:
-        return self.key("CONTROL", "lease")
 
 
 @dataclass(frozen=True)

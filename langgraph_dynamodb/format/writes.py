@@ -17,6 +17,7 @@ from .sharing.sealer import Sealed, Sealer
 # The task id of a row with no entries, which says that a run stopped at a static breakpoint.
 BREAKPOINT = "breakpoint"
 _MADE_UP = "!migrated, "
+_SET_ASIDE = -(2**31)  # added to the position of an entry that is kept only for a rollback
 
 
 class Entry(NamedTuple):
@@ -63,6 +64,20 @@ def merge(stored: Iterable[Entry], added: Iterable[Entry]) -> list[Entry]:
     return sorted(merged.values())
 
 
+def set_aside(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry._replace(position=entry.position + _SET_ASIDE) for entry in entries]
+
+
+def in_force(stored: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in stored if entry.position > _SET_ASIDE // 2]
+
+
+def taken_back(stored: Iterable[Entry]) -> list[Entry]:
+    """The entries that were set aside, in their old places."""
+    aside = (entry for entry in stored if entry.position <= _SET_ASIDE // 2)
+    return [entry._replace(position=entry.position - _SET_ASIDE) for entry in aside]
+
+
 def is_waiting(merged: Sequence[Entry], added: Sequence[Entry], was_waiting: bool) -> bool:
     """An interrupt stays stored after it is answered, so the task's latest call has to tell."""
     latest = {entry.channel for entry in added}
@@ -97,7 +112,7 @@ def converted(codec: Codec, entries: Sequence[Entry]) -> list[Entry]:
 
 def in_order(tasks: Iterable[tuple[str, Sequence[Entry]]]) -> list[Pending]:
     """The writes of one checkpoint's tasks, in the order that a live run applies them."""
-    flat = [(task_id, entry) for task_id, entries in tasks for entry in entries]
+    flat = [(task_id, entry) for task_id, entries in tasks for entry in in_force(entries)]
     flat.sort(key=lambda pair: writes_sort_key(pair[1].task_path, pair[0], pair[1].position))
     return [Pending(task_id, entry.channel, entry.value) for task_id, entry in flat]
 

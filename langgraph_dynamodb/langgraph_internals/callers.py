@@ -7,14 +7,17 @@ another, as `asyncio.to_thread` does, hides LangGraph's frames, and then nothing
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType
+from typing import Any
 
 from langgraph.checkpoint import base
+from langgraph.checkpoint.base import Checkpoint
 
 from .loops import GraphLoop
 
-_LOOP_MODULE = "langgraph.pregel._loop"
+_LOOP_MODULE, _GRAPH_MODULE = "langgraph.pregel._loop", "langgraph.pregel.main"
+_EDITS = ("perform_superstep", "aperform_superstep")
 _WALKS = ("get_delta_channel_history", "aget_delta_channel_history")
 
 
@@ -24,6 +27,20 @@ def starting_loop() -> GraphLoop | None:
     if frame and _is_in(frame, _LOOP_MODULE, "__enter__", "__aenter__"):
         return GraphLoop.if_known(frame.f_locals.get("self"))
     return None
+
+
+def may_stop_at(checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> bool:
+    """Whether the loop that is putting this checkpoint may stop there, at a static breakpoint."""
+    frames = (f for f in _frames() if _is_in(f, _LOOP_MODULE, "_put_checkpoint_after_previous"))
+    frame = next(frames, None)
+    loop = GraphLoop.if_known(frame.f_locals.get("self")) if frame else None
+    return loop is not None and loop.may_stop_at(checkpoint, metadata)
+
+
+def is_starting_edit() -> bool:
+    """Whether `update_state` is reading the checkpoint that it will change."""
+    frame = next(_frames(), None)
+    return frame is not None and _is_in(frame, _GRAPH_MODULE, *_EDITS)
 
 
 def history_target() -> object:

@@ -32,11 +32,15 @@ def is_finished(checkpoint: Checkpoint) -> bool:
     The graphs that LangGraph's builders make have a channel `__start__`, and start their tasks from
     channels with the names below. Any other graph may use any channel.
     """
-
-    def starts_task(channel: str, value: Any) -> bool:
-        if channel == TASKS or channel.startswith("join:"):
-            return not isinstance(value, list | set) or len(value) > 0
-        return channel == "__start__" or channel.startswith("branch:")
-
     is_known = "__start__" in checkpoint.get("channel_versions", {})
-    return is_known and not any(starts_task(*pair) for pair in checkpoint["channel_values"].items())
+    joins = (v for c, v in checkpoint["channel_values"].items() if c.startswith("join:"))
+    is_joining = any(not isinstance(seen, list | set) or len(seen) > 0 for seen in joins)
+    return is_known and not (is_joining or has_work_left(checkpoint))
+
+
+def has_work_left(checkpoint: Checkpoint) -> bool:
+    """Whether it is plain that a task starts from this checkpoint. A join does not show that."""
+    values = checkpoint["channel_values"]
+    return bool(values.get(TASKS)) or any(
+        c == "__start__" or c.startswith("branch:") for c in values
+    )

@@ -30,5 +30,15 @@ def is_of_root_loop(config: RunnableConfig) -> bool:
     return getattr(options.get(RUNTIME), "control", None) is not None and TASK_ID not in options
 
 
+def is_from_graph(config: RunnableConfig) -> bool:
+    """Whether LangGraph made this config. A program that calls the saver makes a simpler one."""
+    return "recursion_limit" in config
+
+
+def run_id(config: RunnableConfig) -> object:
+    """What the metadata of the run's checkpoints will call it."""
+    return (config.get("metadata") or {}).get("run_id") or _options(config).get("run_id")
+
+
 def _options(config: RunnableConfig | None) -> Mapping[str, Any]:
     return (config or {}).get("configurable") or {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from langgraph.checkpoint.serde import types
 
 ERROR, INTERRUPT, TASKS = "__error__", "__interrupt__", "__pregel_tasks"
+NULL_TASK = "00000000-0000-0000-0000-000000000000"  # whose writes are those of a `Command`
 
 
 class Missing:
@@ -35,6 +36,7 @@ else:
 __all__ = [
     "ERROR",
     "INTERRUPT",
+    "NULL_TASK",
     "TASKS",
     "DeltaSnapshot",
     "Missing",

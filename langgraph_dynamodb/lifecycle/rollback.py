@@ -1,4 +1,4 @@
-"""Chooses the checkpoints that `delete_for_runs` removes. `removal` does the rest.
+"""Chooses the checkpoints that `delete_for_runs` removes. `removal` and `undo` do the rest.
 
 The caller names no thread, so the threads have to be found. A rollback is nearly always of a recent
 run, which the newest entries of the index show. Without an index, or if some run is not among those
@@ -16,8 +16,8 @@ from ..checkpoints import index
 from ..checkpoints.tuples import metadata_of
 from ..checks import several
 from ..format import expiry
-from ..format.keys import Address, Thread, metas_of, ticks
-from ..format.rows import Meta
+from ..format.keys import Address, Thread, metas_of, run_digest, ticks
+from ..format.rows import Meta, Write
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
@@ -27,6 +27,7 @@ from ..thread.heads.changes import set_previous
 from ..thread.state import ThreadState
 from .relink import if_kept
 from .removal import Removal
+from .undo import undo_runs
 
 _RECENT_SECONDS = 3600  # how far back the index is read in search of a run
 _GAP_SECONDS = 300  # and how far past the run's earliest checkpoint, for its other threads
@@ -62,6 +63,7 @@ async def _roll_back(context: Context, state: ThreadState, runs: set[str]) -> No
     for address, predecessor in staying.items():
         if (earlier := _first_that_stays(address.sibling(predecessor), going)) != predecessor:
             await retry_on_change(partial(_set_predecessor, context, state, address, earlier))
+    await undo_runs(context, state, {run_digest(run) for run in runs})
     await removal.finish(namespaces)
 
 
@@ -117,6 +119,18 @@ async def _from_index(context: Context, runs: set[str]) -> dict[Thread, None] | 
                 threads[meta.thread] = None
         if page[-1].ticks < oldest:
             break
+    # A run that only answered a question has stored no checkpoint.
+    answers = index.newest_first(
+        context, ["WAITING", "CHANGED"], since=ticks(clock.now() - _RECENT_SECONDS)
+    )
+    keys = (entry.key async for entry in answers if entry.key.sort.startswith("WRITE#"))
+    by_digest, pages = {run_digest(run): run for run in runs}, batches(keys, 32)
+    while missing and (wanted := await anext(pages, None)):
+        rows = await context.table.get_many(wanted)
+        for row in filter(None, (rows.get(Write, key) for key in wanted)):
+            if row.undo and row.undo.run_id in by_digest:
+                missing.discard(by_digest[row.undo.run_id])
+                threads[row.thread] = None
     if missing:
         return None
     for run in runs:
@@ -126,7 +140,12 @@ async def _from_index(context: Context, runs: set[str]) -> dict[Thread, None] | 
 
 async def _from_scan(context: Context, runs: set[str]) -> dict[Thread, None]:
     threads: dict[Thread, None] = {}
-    async for item in context.table.scan(starts("SK", "META#")):
+    digests = {run_digest(run) for run in runs}
+    async for item in context.table.scan(starts("SK", "META#") | starts("undo", "[")):
+        if item["SK"].startswith("WRITE#"):
+            if (row := decode_as(Write, item)).undo and row.undo.run_id in digests:
+                threads[row.thread] = None
+            continue
         meta = decode_as(Meta, item)
         if meta.thread not in threads and await _goes(context, meta, runs):
             threads[meta.thread] = None

@@ -23,11 +23,13 @@ from ..format.rows import (
     Labels,
     Meta,
     Payload,
+    Row,
     Shared,
     Use,
     Write,
+    counted,
 )
-from ..format.rows.kinds import KINDS
+from ..format.rows.kinds import KINDS, Kind
 from ..langgraph_internals.types import ERROR
 from ..operation.context import Context
 from ..operation.retry import Stale
@@ -113,7 +115,7 @@ class Snapshot:
         """
         payloads, values, labels = _Payloads(), _Values(), None
         for kind in [kind for kind in KINDS if kind.is_copied]:
-            async for found in self.context.table.rows(kind.row, kind.span(self.state.thread)):
+            async for found in self._stored(kind):
                 row = cast(CopiedRow, found)
                 if isinstance(row, Shared) and row.name not in values.used:
                     continue
@@ -130,6 +132,21 @@ class Snapshot:
             raise damaged(f"a payload of thread {brief(state.thread.id)} is missing or altered")
         if self.root.labels not in (None, labels):  # if they were changed, the next try has them
             raise damaged(f"the labels of thread {brief(state.thread.id)} are missing")
+
+    async def _stored(self, kind: Kind) -> AsyncIterator[Row]:
+        """The rows of one kind. WRITE rows come only if they count, and with no run's number."""
+        held: list[Write] = []
+        async for row in self.context.table.rows(kind.row, kind.span(self.state.thread)):
+            if not isinstance(row, Write):
+                yield row
+                continue
+            if held and held[0].address != row.address:
+                for task in _unnumbered(held):
+                    yield task
+                held = []
+            held.append(row)
+        for task in _unnumbered(held):
+            yield task
 
     async def _is_unchanged(self) -> bool:
         digest = _new_digest(self.state.thread)
@@ -209,11 +226,20 @@ async def snapshot(context: Context, thread: Thread) -> Snapshot | None:
         has_latest = has_latest or bool(is_labelled)
         if is_labelled or (name in greatest_ids and not found.is_derived):
             head = replace(found.head, greatest_id=greatest_ids.get(name, "")).naming(latest)
-            copied_heads[name] = replace(head, generation=0, put=None, visible_until=None, ttl=None)
+            copied_heads[name] = replace(
+                head.without_runs(), generation=0, put=None, visible_until=None, ttl=None
+            )
             if not head.is_listed(now):  # only subgraphs are left, and the labels have expired
                 copied_heads[name] = replace(copied_heads[name], labels=None, lifetime=None)
     moment = _Moment(greatest_ids, copied_heads, digest.hexdigest()[:32], expires)
     return Snapshot(context, state, now, moment) if has_latest else None
+
+
+def _unnumbered(rows: list[Write]) -> list[Write]:
+    return [
+        replace(row, run=0, adopted=0, undo=row.undo and row.undo._replace(run=0))
+        for row in counted(rows)
+    ]
 
 
 def _counts(state: ThreadState, meta: Meta, now: float) -> bool:

@@ -4,8 +4,8 @@ Invariant: readers see all of the thread or none of it, and a thread that has ch
 overwritten.
 
 1. Claim the thread in its CONTROL row. A run's first put checks that row, so none can begin now.
-2. Look again for checkpoints, since a run may have begun just before the claim. If one has, give
-   the claim up.
+2. Look again for checkpoints, and for another's lease, since a run may have begun just before the
+   claim. If one has, give the claim up.
 3. Begin a new generation that readers do not admit yet, and sweep the earlier ones.
 4. Write the rows. Each batch checks the claim, so none lands after a deletion or a rival took over.
 5. Publish the generation, by one write to CONTROL.
@@ -42,11 +42,11 @@ from ..format.rows import (
 from ..format.rows.kinds import moved
 from ..operation.context import Context
 from ..runtime import clock
-from ..runtime.concurrency import each
+from ..runtime.concurrency import both, each
 from ..runtime.ids import new_id
-from ..thread import generations
+from ..thread import fence, generations
 from ..thread.heads import is_in_use
-from ..thread.state import with_thread_ttl
+from ..thread.state import ThreadState, with_thread_ttl
 from ..thread.sweep import sweep
 from . import deletion
 
@@ -216,7 +216,22 @@ async def _claim(
     if control.claim is None and await is_in_use(context, control):
         raise TargetNotEmpty(control)
     control = await generations.amend(context, thread, shut)
-    if await is_in_use(context, control):
+    is_taken, busy = await both(is_in_use(context, control), _held_by_another(context, control))
+    if is_taken or busy:
         await deletion.finish(context, control := await generations.amend(context, thread, reopen))
-        raise TargetNotEmpty(control)
+        raise busy if busy and not is_taken else TargetNotEmpty(control)
     return await generations.amend(context, thread, begin)
+
+
+async def _held_by_another(context: Context, control: Control) -> ThreadBusyError | None:
+    thread = control.thread
+    stored = await context.table.get(Head, thread.root_key)
+    root, block = (
+        ThreadState.without_root(control).head_of("", stored),
+        fence.block_on(context, thread),
+    )
+    if root.is_held(clock.now()) and not fence.is_ours(
+        replace(context, run=None, lease=block), root
+    ):
+        return fence.busy(root, "Try again when its run has ended.")
+    return None

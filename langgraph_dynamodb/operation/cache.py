@@ -61,6 +61,7 @@ class Task(NamedTuple):
     channels: Channels
     generation: int
     ttl: int | None
+    waiting: bool
 
 
 @dataclass
@@ -69,6 +70,7 @@ class KnownCheckpoint:
 
     meta: Meta | None = None  # without its metadata
     tasks: dict[str, Task] = field(default_factory=dict)
+    is_inherited: bool = False  # the run has read it, and did not store it
     halted: bool = False  # a task was interrupted or failed, so no put may follow
     # Transactions on one row cancel each other, so those about this checkpoint take turns.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -79,7 +81,7 @@ class KnownCheckpoint:
         self.meta = replace(meta, blob=b"")
 
     def note(self, row: Write) -> None:
-        self.tasks[row.task_id] = Task(row.channels, row.generation, row.ttl)
+        self.tasks[row.task_id] = Task(row.channels, row.generation, row.ttl, row.waiting)
 
 
 @dataclass

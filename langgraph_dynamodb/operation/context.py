@@ -11,7 +11,7 @@ from ..format.keys import Address, Thread
 from ..format.rows import Meta
 from ..settings import Settings
 from .cache import Cache, KnownCheckpoint
-from .run import Run
+from .run import HeldLease, Run
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Context:
     has_fallback: bool  # another saver may hold the same threads
     owner: str | None = None  # whom the call's config names. None is the application itself.
     run: Run | None = None  # the one that is making this call
+    lease: HeldLease | None = None  # under which it writes: see `fence.under_lease`
 
     def thread(self, thread_id: object) -> Thread:
         return Thread.named(self.settings.key_prefix, thread_id)

@@ -1,1 +1,5 @@
-"""Begins and ends each `invoke` or `stream`. `operation/run.py` has the object itself."""
+"""One run at a time: how each `invoke`, `stream`, `update_state` and `lease` block gets its turn.
+
+`recognition` sees that a run begins, `start` takes the lease for it after `waiting`, and `end`
+gives it back. `operation/run.py` has the objects, and `thread/lease.py` writes the row.
+"""

@@ -2,22 +2,107 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from ..checkpoints.arguments import locate
-from ..checkpoints.tuples import read_tuple
+from ..checkpoints.tuples import assemble, note_read, read_tuple
+from ..checkpoints.writing import conflicts
+from ..checkpoints.writing.put_writes import note_breakpoint
 from ..checkpoints.writing.root_head import erased_at
+from ..errors import CorruptDataError
+from ..format.writes import BREAKPOINT
 from ..operation.context import Context
 from ..operation.run import Run
+from ..runtime import loop
+from ..runtime.concurrency import both
+from ..thread import fence, lease
+from ..thread.commit import tasks_of
 from ..thread.state import ThreadState
+from . import waiting
+from .end import end_run
+from .taking import Taking
 
 
 async def start_run(context: Context, run: Run, config: RunnableConfig) -> CheckpointTuple | None:
-    found = await read_tuple(context, *locate(context, config))
+    thread, namespace, named = locate(context, config)
+    cached = ThreadState.cached(context, thread)
+    reading = _read(context, run, namespace, named)
+    if context.owner and not (cached and cached.root.owner):
+        found, run.erased_at = await both(reading, erased_at(context, context.owner))
+    else:
+        found = await reading
+        if context.owner and not (run.found and run.found.owner):
+            run.erased_at = await erased_at(context, context.owner)
+    if named and found is None and run.kind != "nested":
+        raise conflicts.no_such_checkpoint(thread)
+    if run.loop and run.loop.resumes and run.loop.stores_each_step and not named:
+        await _pass_breakpoint(replace(context, lease=run.lease), run)
+    if run.loop and (held := run.lease):
+
+        async def wake() -> None:
+            lease.keep_renewing(context, held)
+
+        # A lease that was let go while nobody read the stream is taken up again.
+        run.loop.at_each_node(lambda: None if held.until else loop.start(wake()))
+    run.has_begun = True
+    return found
+
+
+async def _read(
+    context: Context, run: Run, namespace: str, named: str | None
+) -> CheckpointTuple | None:
+    thread, is_fork = run.thread, run.settings.on_conflict == "fork"
+    if run.kind == "edit":
+        await _end_own_stream(context, run)
+    if run.kind in ("edit", "nested") or (is_fork and not fence.block_on(context, thread)):
+        return await _read_with_no_lease(context, run, namespace, named)
+    await (taking := Taking(context, run, reads_latest=not named)).take()
+    if run.lease is None:
+        return await _read_with_no_lease(context, run, namespace, named)
+    if (root := run.found) and (sight := taking.first_sight) and root.run >= sight.later_runs:
+        latest = taking.latest
+        tasks = (
+            latest.writes
+            if latest
+            else await tasks_of(context, root.address)
+            if root.address
+            else []
+        )
+        await sight.require_no_new_question(context, run, root, tasks)
+    if latest := taking.latest:
+        note_read(context, latest.meta, latest.writes)
+        try:
+            return await assemble(context, latest.meta, latest.writes, latest.loaded)
+        except CorruptDataError:
+            pass  # it may be a race, and a read of its own will tell
+    elif taking.has_read:
+        return None
+    return await read_tuple(context, thread, namespace, named)
+
+
+async def _read_with_no_lease(
+    context: Context, run: Run, namespace: str, named: str | None
+) -> CheckpointTuple | None:
+    found = await read_tuple(context, run.thread, namespace, named)
     state = await ThreadState.recall(context, run.thread)
     read = [known.meta.generation for known in run.known.values() if known.meta]
-    run.generation = max(read, default=state.generation)
-    if context.owner and not (found and state.root.owner):
-        run.erased_at = await erased_at(context, context.owner)
+    run.found, run.generation = state.root, max(read, default=state.generation)
     return found
+
+
+async def _end_own_stream(context: Context, run: Run) -> None:
+    """An edit takes the lease only when it writes, but must read what the stream has stored."""
+    for holder in [*fence.held.values()]:
+        stream = waiting.own_stream(run, holder)
+        if stream and stream.is_on(run.settings, run.thread.id):
+            await end_run(replace(context, run=stream), stream, "stopped", by=run)
+
+
+async def _pass_breakpoint(context: Context, run: Run) -> None:
+    """LangGraph stores nothing for it, so a run that died afterwards would seem to wait there."""
+    for address, known in [*run.known.items()]:
+        if (row := known.tasks.get(BREAKPOINT)) and row.waiting and not address.namespace:
+            await note_breakpoint(context, address, waits=False)

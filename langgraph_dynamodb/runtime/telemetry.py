@@ -26,6 +26,9 @@ _COUNTS = {
     "bytes_read": ("By", "Bytes of values read, before decompression."),
     "read_units": ("{unit}", "Read units that DynamoDB says it billed."),
     "write_units": ("{unit}", "Write units that DynamoDB says it billed."),
+    "waits": ("{run}", "Runs and leases that found their thread held."),
+    "stalls": ("{run}", "Runs that were drained, or whose worker was found to have died."),
+    "cancellations": ("{run}", "Runs and leases that `cancel` ended."),
 }
 # The SDK's own buckets are meant for milliseconds, and would put nearly every call in the first.
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -41,6 +44,9 @@ class Usage:
     bytes_read: int = 0
     read_units: float = 0
     write_units: float = 0
+    waits: int = 0
+    stalls: int = 0
+    cancellations: int = 0
     is_reported: bool = False  # so requests should ask what they were billed
 
 

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -28,13 +27,12 @@ from ..content.sharing import RowUploads
 from ..errors import DynamoDBSaverError
 from ..format import expiry, writes
 from ..format.keys import Address
-from ..format.rows import Head, Meta, Write
+from ..format.rows import Head, Meta, Write, counted
 from ..format.sharing.sealer import Sealed, Sealer
 from ..format.writes import Entry
 from ..operation.context import Context
 from ..operation.retry import Stale
 from ..runtime.ids import new_id
-from .fence import lease_on
 
 
 async def commit(
@@ -44,13 +42,12 @@ async def commit(
     actions: Sequence[Action],
 ) -> None:
     """Stores `row` with the other actions, all or nothing. `Stale` if a condition did not hold."""
-    lease = lease_on(context, row.thread)
     uploads = uploads or RowUploads(context, Address(row.thread, "", ""), row.generation, row.ttl)
     actions = [*uploads.actions, *actions]
     try:
-        async with uploads.turn(), lease.turn() if lease else nullcontext():
+        async with uploads.turn():
             uploads.may_be_named = True
-            await _send(context, [*actions, lease.fence] if lease else actions)
+            await _send(context, actions)
         uploads.has_landed = True
     except RequestError as failure:
         table = context.table if isinstance(failure, ConditionError) else context.table.hurried()
@@ -66,8 +63,6 @@ async def commit(
         # An unanswered attempt may still land, and its row would name the uploads.
         uploads.may_be_named = failure.in_doubt
         uploads.note_unmet(failure.unmet)
-        if lease and len(actions) in failure.unmet:
-            raise lease.lost() from None
         if isinstance(failure, ConditionError):
             raise Stale(row.thread) from None
         raise
@@ -87,7 +82,7 @@ async def commit_write(
     old: Write | None,
     row: Write,
     content: Sequence[Entry] | bytes,
-    *checks: Check,
+    *,
     added: Sequence[Entry] = (),
 ) -> None:
     """Stores a task's row in the place of `old`, with these entries or with this sealed blob.
@@ -104,12 +99,15 @@ async def commit_write(
             own = await asyncio.to_thread(writes.seal, Sealer(context.codec), added)
             check_fits(context, "This task", own.added)
         row = replace(row, blob=await uploads.place_row(sealed), uses=uploads.uses)
-        await commit(
-            context, uploads, row, [Put(row, written_by(old.put if old else None)), *checks]
-        )
+        await commit(context, uploads, row, [Put(row, written_by(old.put if old else None))])
     context.known(row.address).note(row)
     if old:
         await tidy(context, old.thread, [old.blob])
+
+
+async def tasks_of(context: Context, address: Address) -> list[Write]:
+    """The WRITE rows of a checkpoint that count."""
+    return counted(await context.table.all(Write, address.writes))
 
 
 async def entries_of(context: Context, row: Write) -> list[Entry]:

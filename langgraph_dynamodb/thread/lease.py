@@ -1,93 +1,169 @@
-"""Takes, renews and releases a lease, which lets one worker at a time write a thread.
+"""Takes, renews and gives back the lease in a thread's root HEAD row.
 
-Clocks decide only when a lease may be taken over. What stops the earlier holder is the fence: a
-condition on the lease row in each of its writes.
+Each of these is one put of that row, on condition that it is as it was read. Each can be repeated
+if no answer comes, since the row then shows whether it names this holder. `fence` has what stops a
+holder that has lost the lease.
+
+A root put renews the lease for nothing. Between puts it is renewed only while a node or a call is
+under way. A run that is idle has a stream that nobody reads, so it lets others in, and records that
+it was stopped and did not die. It can still go on if nobody has come.
 """
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import math
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
-from ..aws.expressions import ABSENT, Expression, compare
-from ..errors import InvalidInputError, StorageError, ThreadBusyError, brief
-from ..operation.cache import Cache
+from ..aws.expressions import written_by
+from ..aws.failures import ConditionError
+from ..errors import DynamoDBSaverError
+from ..format.expiry import DAY
+from ..format.rows import Head, Lease
 from ..operation.context import Context
+from ..operation.retry import Stale, retry_on_change
+from ..operation.run import HeldLease
 from ..runtime import clock
-from .fence import HeldLease, Holder, open_leases
+from . import fence
+from .heads import changes
+from .state import ThreadState
 
-logger = logging.getLogger("langgraph_dynamodb")
+RUN_SECONDS = 30
+_LONGEST_PAUSE = 1.0  # between two looks at whether a renewal is due, which cost no request
 
-_POLL_SECONDS = 0.25
 
-
-async def acquire_lease(
-    context: Context, holder: Holder, thread_id: object, seconds: float, wait: float
-) -> HeldLease:
-    for name, value, least in (("ttl_seconds", seconds, 0.1), ("wait_seconds", wait, 0)):
-        if type(value) not in (int, float) or not least <= value < math.inf:
-            raise InvalidInputError(f"{name} must be a number of {least} or more.")
-    taken = HeldLease(context, context.thread(thread_id), seconds, holder)
-    deadline = time.monotonic() + wait
+async def try_to_store(context: Context, old: Head, new: Head) -> Head | None:
+    """None if the row is no longer `old`, which may be the work of an earlier attempt at this."""
+    row, actions = await changes.in_place_of(context, old, new)
     try:
-        while not await taken.extend(context.table, _is_free() | taken.fence.condition):
-            if (left := deadline - time.monotonic()) <= 0:
-                raise ThreadBusyError(
-                    f"Another worker holds the lease on thread {brief(taken.thread.id)}. "
-                    "Try again later, or pass wait_seconds."
-                )
-            await asyncio.sleep(min(_POLL_SECONDS, left))
-    except asyncio.CancelledError:
-        await _give_back(context, taken)
-        raise
-    taken.renewal = asyncio.create_task(_renew(taken))
-    open_leases.append(taken)
-    return taken
+        if len(actions) == 1:
+            await context.table.put(row, written_by(old.put), settle=True)
+        else:
+            await context.table.transact(actions)
+    except ConditionError:
+        return None
+    return context.cache.note_head(row)
 
 
-async def release_lease(context: Context, holder: Holder) -> None:
-    """Goes by the holder, since a caller that was cancelled never received its lease."""
-    if (taken := next((found for found in open_leases if found.holder is holder), None)) is None:
-        return
-    renewal, taken.renewal = taken.renewal, None
-    open_leases.remove(taken)
-    if renewal and renewal is not asyncio.current_task():
+def taken(lease: HeldLease, state: ThreadState) -> Head:
+    """The root HEAD row with this lease in it, and the number for a new run."""
+    root, now = state.root, clock.milliseconds()
+    if not (root.lease and root.lease.holder == lease.holder):
+        root = replace(root.freed(clock.now()), lease=Lease(lease.holder, now, 0))
+    # From the clock, so that numbers keep rising after a HEAD row has expired or was removed.
+    return extended(lease, replace(root, generation=state.generation, run=max(now, root.run + 1)))
+
+
+def extended(lease: HeldLease, root: Head) -> Head:
+    """The row with a whole life for the lease, which DynamoDB's TTL must not cut short."""
+    until = int((clock.now() + lease.seconds) * 1000) if lease.seconds else 0
+    ttl = root.ttl and max(root.ttl, until // 1000 + 1)
+    if not (root.greatest_id or root.labels):
+        ttl = int(clock.now() + lease.seconds) + DAY
+    return replace(root, ttl=ttl, lease=root.lease and root.lease._replace(until=until))
+
+
+def renewed(lease: HeldLease, root: Head) -> Head:
+    """The row as each write of its holder leaves it."""
+    root = extended(lease, root)
+    if (run := lease.run) is None or run.number != root.run:
+        return root
+    stalls = 0 if run.has_advanced else root.stalls
+    return replace(root, outcome=run.outcome, stalls=stalls, unfenced=run.unfenced)
+
+
+def after_renewals(context: Context, head: Head) -> Head:
+    """The row that a put goes by. Were it to start again after a renewal, a slow one never ends."""
+    latest = context.cache.heads.get((head.thread, "")) or head
+    times = replace(head, put=latest.put, lease=latest.lease, ttl=latest.ttl)
+    rest = replace(times, outcome=latest.outcome, stalls=latest.stalls, unfenced=latest.unfenced)
+    return latest if rest == latest and fence.is_ours(context, latest) else head
+
+
+def note_stored(context: Context, lease: HeldLease, root: Head) -> None:
+    lease.until, lease.stored_at = root.lease.until if root.lease else 0, time.monotonic()
+    keep_renewing(context, lease)
+
+
+def keep_renewing(context: Context, lease: HeldLease) -> None:
+    is_renewing = lease.renewal is not None and not lease.renewal.done()
+    if lease.seconds and fence.held.get(lease.holder) and not (is_renewing or lease.lost):
+        context = replace(context, run=None, lease=lease)
+        lease.renewal = asyncio.create_task(_renew(context, lease))
+
+
+async def change_if_ours(
+    context: Context, lease: HeldLease, change: Callable[[Head], Head]
+) -> ThreadState | None:
+    """Stores the change. If the lease is gone, returns the state that shows it."""
+    context = replace(context, owner=None, lease=lease)
+
+    async def attempt(skip_cache: bool) -> ThreadState | None:
+        state = None if skip_cache else ThreadState.cached(context, lease.thread)
+        if not (state and fence.is_ours(context, state.root)):
+            state = await ThreadState.load(context, lease.thread)
+        if not fence.is_ours(context, state.root):
+            return state
+        new = change(state.root)
+        if not (new.lease or new.greatest_id or new.labels or new.unfenced):
+            if not await context.table.delete(new.key, written_by(state.root.put)):
+                raise Stale(lease.thread)
+            context.cache.note_head(Head(lease.thread, ""))
+        elif (stored := await try_to_store(context, state.root, new)) is None:
+            raise Stale(lease.thread)
+        else:
+            lease.until, lease.stored_at = (
+                stored.lease.until if stored.lease else 0,
+                time.monotonic(),
+            )
+        return None
+
+    async with lease.turn:
+        return await retry_on_change(attempt)
+
+
+async def give_back(
+    context: Context, lease: HeldLease, change: Callable[[Head], Head] = lambda root: root
+) -> ThreadState | None:
+    """Returns as `change_if_ours` does. If it raises, the lease lapses instead."""
+    fence.held.pop(lease.holder, None)
+    if (renewal := lease.renewal) and renewal is not asyncio.current_task():
         renewal.cancel()
         await asyncio.wait([renewal])
-    await _give_back(context, taken)
+    if lease.table is None:
+        return None
+    return await change_if_ours(context, lease, lambda root: replace(change(root), lease=None))
 
 
-async def release_abandoned(cache: Cache) -> None:
-    """Releases a saver's leases whose blocks have ended, if Ctrl-C kept them from doing it."""
-    for taken in [found for found in open_leases if found.context.cache is cache]:
-        if taken.holder.has_left:
-            await release_lease(taken.context, taken.holder)
-
-
-def _is_free() -> Expression:
-    return ABSENT | compare("until", "<", clock.milliseconds())
-
-
-async def _give_back(context: Context, taken: HeldLease) -> None:
-    try:
-        await context.table.hurried().delete(*taken.fence)
-    except StorageError as error:
-        logger.warning("A lease could not be released, and will lapse instead: %s", error)
-
-
-async def _renew(taken: HeldLease) -> None:
-    pause = taken.seconds / 3
-    while True:
-        await asyncio.sleep(pause)
-        if taken.holder.has_left:
-            return await release_lease(taken.context, taken.holder)
+async def _renew(context: Context, lease: HeldLease) -> None:
+    context, third = replace(context, table=context.table.urgent().hurried()), lease.seconds / 3
+    while not lease.lost:
+        await asyncio.sleep(min(_LONGEST_PAUSE, third / 4))
+        by_clock = clock.now() + lease.seconds - lease.until / 1000
+        age = max(by_clock, time.monotonic() - lease.stored_at)
         try:
-            async with taken.renewing:
-                table = taken.context.table.urgent().hurried()
-                if not await taken.extend(table, taken.fence.condition):
-                    return None
-            pause = taken.seconds / 3
-        except StorageError:  # the fence holds either way
-            pause = taken.seconds / 30
+            if lease.has_left and lease.run is None:
+                await give_back(context, lease)
+                return
+            if (lease.is_block and not lease.has_left) or (lease.run and lease.run.is_active):
+                lost_in = age >= third and await change_if_ours(
+                    context, lease, lambda root: renewed(lease, root)
+                )
+            elif age >= 2 * third:
+                lost_in = await change_if_ours(context, lease, _idle)
+                if not (lost_in or (lease.run and lease.run.is_active)):
+                    return
+            else:
+                continue
+        except DynamoDBSaverError:
+            continue  # the fence holds either way
+        if lost_in:
+            if not lost_in.has_ended(lease.generation):  # a deletion is for the next put to find
+                fence.note_loss(lease, lost_in.root)
+            return
+
+
+def _idle(root: Head) -> Head:
+    outcome = "stopped" if root.outcome == "stalled" else root.outcome
+    return replace(root, lease=root.lease and root.lease._replace(until=0), outcome=outcome)

@@ -162,7 +162,7 @@ def test_a_write_to_a_checkpoint_with_no_ttl_has_none(world, sweeper):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_that_outlasts_its_history_raises_unless_it_needs_none(world, sweeper, wire, kind):
-    app = chat(world.saver(ttl_seconds=TTL), kind)
+    app = chat(world.saver(ttl_seconds=TTL, on_conflict="fork"), kind)  # a lease would expire too
     say(app, "a")
     wire.inject(faults.before(lambda: sweeper.advance(2 * TTL)), "TransactWriteItems")
     if kind == "plain":

@@ -158,7 +158,7 @@ def test_half_of_a_transaction_is_read_again(world, saver, wire):
 
 def test_a_newer_format_is_refused(world, saver):
     three_steps(saver)
-    world.put_row(world.rows("META")[-1] | {"format": {"N": "3"}})
+    world.put_row(world.rows("META")[-1] | {"format": {"N": "4"}})
     with pytest.raises(UnsupportedFormatError, match="Upgrade"):
         saver.get_tuple(thread())
 

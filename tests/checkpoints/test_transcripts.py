@@ -95,10 +95,10 @@ def test_thousands_of_entries_go_in_one_put_and_come_back_in_three_requests(worl
 
 def test_two_runs_that_append_at_once_each_keep_their_own_messages(world, wire):
     say(chat(world.saver(), "transcript"), "a")
-    rival = chat(world.saver(), "transcript")
+    rival = chat(world.saver(on_conflict="fork"), "transcript")
     wire.inject(faults.before(lambda: say(rival, "c")), "TransactWriteItems")
 
-    say(chat(world.saver(), "transcript"), "b")
+    say(chat(world.saver(on_conflict="fork"), "transcript"), "b")
 
     states = chat(world.saver(), "transcript").get_state_history(thread())
     conversations = [[m.content for m in state.values.get("messages", [])] for state in states]

@@ -24,7 +24,12 @@ def sample_rows():
 
 
 def sample_items():
-    return [from_wire(row) for row in sample_rows()]
+    return _lasting(map(from_wire, sample_rows()))
+
+
+def _lasting(items):
+    """Formats 1 and 2 kept a lease in a row of its own. It held no data, and nothing reads it."""
+    return [item for item in items if item["SK"] != "CONTROL#lease"]
 
 
 def sample_objects():
@@ -32,7 +37,7 @@ def sample_objects():
 
 
 def format_2_items():
-    return [from_wire(decoded_row(row)) for row in load("format-2")["rows"]]
+    return _lasting(from_wire(decoded_row(row)) for row in load("format-2")["rows"])
 
 
 def fill_table(world, name):

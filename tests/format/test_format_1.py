@@ -3,7 +3,8 @@
 import pytest
 from langgraph.types import Command
 
-from langgraph_dynamodb import ThreadBusyError, ThreadDeletedError
+from langgraph_dynamodb import ThreadDeletedError
+from langgraph_dynamodb.admin.api import Admin
 from langgraph_dynamodb.format import items
 from tests.format.samples import TABLE, WRITTEN_AT, sample_items, sample_objects, sample_rows
 from tests.support.graphs import (
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.one_transport
 
 ATTRIBUTES = {
     *("PK", "SK", "IPK", "ISK", "format", "gen", "put", "ns", "data", "remote", "ttl", "pruned"),
-    *("deleted", "permanent", "claim", "filling", "origin", "holder", "until", "created", "last"),
+    *("deleted", "permanent", "claim", "filling", "origin", "created", "last"),
     *("chain", "values", "snapshots", "parent", "basis", "base", "needs", "writers", "keyframe"),
     *("transcripts", "owner", "patches", "channels", "visible_until", "sum"),
 }
@@ -44,7 +45,7 @@ def saver(world, wire, clock):
 def test_the_samples_hold_every_kind_of_row_and_every_attribute():
     stored = sample_items()
     kinds = {type(items.decode(item)).__name__ for item in stored}
-    assert kinds == {"Meta", "Payload", "Write", "TranscriptEnd", "Part", "Control", "Lease"}
+    assert kinds == {"Meta", "Payload", "Write", "TranscriptEnd", "Part", "Control"}
     assert {name for item in stored for name in item} >= ATTRIBUTES
     assert [items.encode(items.decode(item)) for item in stored] == stored
 
@@ -77,5 +78,5 @@ def test_every_placement_and_every_state_of_a_thread_opens(world, saver):
     assert saver.get_tuple(thread("deleted")) is saver.get_tuple(thread("half copied")) is None
     with pytest.raises(ThreadDeletedError):
         put(saver, thread("deleted", checkpoint_id="1"))
-    with pytest.raises(ThreadBusyError), saver.lease("leased"):
-        pass
+    put(saver, thread("leased"), {"n": 1})  # beside the lease row that a worker of 0.1 left
+    assert Admin(saver).verify_thread("leased").faults == []

@@ -82,8 +82,9 @@ def test_an_old_run_does_not_touch_the_new_one(world, saver):
     other.delete_thread("t")
     new = put(other, thread(), {"run": "new"})
     other.put_writes(new, [("n", 1)], "task")
-    saver.put_writes(old, [("late", 1)], "task")
 
+    with pytest.raises(ThreadDeletedError):
+        saver.put_writes(old, [("late", 1)], "task")
     with pytest.raises(ThreadDeletedError):
         put(saver, old, {"run": "old"})
 

@@ -91,7 +91,7 @@ def test_a_rewrite_killed_at_each_write_loses_nothing(world, clock):
     finish(saver)
     clock.advance(2000)
     world.sweep_rows()
-    assert [row["SK"]["S"] for row in world.rows()] == ["CONTROL#thread"]
+    assert [row["SK"]["S"] for row in world.rows()] == []
 
 
 @pytest.mark.parametrize("kind", KINDS)

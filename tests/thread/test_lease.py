@@ -27,7 +27,7 @@ def test_a_double_click_approves_once(world):
 
     assert len(resumed) == 1
     assert said(chat(world.saver())) == ["pay", "approved: yes", "quoted"]
-    assert world.rows("CONTROL") == []
+    assert not any("lease" in row for row in world.rows())
 
 
 async def test_others_are_refused_until_it_is_released_even_by_an_error(world, saver):
@@ -39,7 +39,7 @@ async def test_others_are_refused_until_it_is_released_even_by_an_error(world, s
             with saver.lease("another thread"):
                 raise KeyError
     async with world.saver().alease("t"):
-        assert len(world.rows("CONTROL")) == 1
+        assert ["lease" in row for row in world.rows()] == [True]
 
 
 def test_it_renews_itself(world, saver, wire, clock):
@@ -84,13 +84,6 @@ def test_a_lost_reply_does_not_lock_out_the_taker(saver, wire):
     assert hit
 
 
-def test_threads_without_a_lease_pay_nothing(saver, wire):
-    with saver.lease("other"):
-        wire.take()
-        say(chat(saver), "hi")
-        assert not any("CONTROL#lease" in str(call.body) for call in wire.take())
-
-
 @pytest.mark.parametrize(
     "option", [{"ttl_seconds": 0}, {"wait_seconds": -1}, {"wait_seconds": "1"}]
 )
@@ -108,7 +101,7 @@ async def test_a_cancelled_caller_leaves_no_lease_behind(world, saver, moment):
 
     task = asyncio.create_task(worker())
     await asyncio.sleep(0)
-    while not world.rows("CONTROL#lease"):  # this loop is blocked, so the worker hears nothing
+    while not world.rows("HEAD"):  # this loop is blocked, so the worker hears nothing
         pass
     await (asyncio.sleep(0.1) if moment == "at every await" else blocked(0.1))
     while task.cancel():

@@ -11,6 +11,7 @@ transaction, and only while the parent that the payload was made from is still s
    - HEAD is as it was read. This fails if another run has moved the head. It also fails if a prune
      has rewritten the head or a deletion has removed HEAD, so a child of the head needs no more.
    - Any other parent is unchanged and unmarked, so no patch outlives what it is a patch on.
+   - The run still has the lease: the root HEAD row holds it (`thread/fence.py`).
    - With no parent, CONTROL still has the run's generation, so a deleted thread stays deleted.
    - The META row is as it was read, so two puts of one id cannot mix their rows.
 6. If a condition fails, read the table and go back to step 2.
@@ -19,7 +20,7 @@ transaction, and only while the parent that the payload was made from is still s
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from langchain_core.runnables import RunnableConfig
@@ -40,17 +41,18 @@ from ...errors import CorruptDataError, InvalidInputError
 from ...format import expiry, payloads, sections
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
 from ...format.payloads import Sections, State
-from ...format.rows import Head, Meta
+from ...format.rows import Meta
 from ...format.sections import Draft
 from ...format.writes import BREAKPOINT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
+from ...thread import fence, lease
 from ...thread.commit import commit
 from ...thread.heads.changes import in_place_of, outlasting
 from ...thread.state import with_recalled_ttl, with_thread_ttl
 from .. import history, transcripts
-from ..arguments import calling_root, config_of, is_deliberate, locate
+from ..arguments import calling_root, config_of, locate
 from . import conflicts, put_context, root_head
 from .put_context import Placement, PutContext
 from .put_writes import note_breakpoint
@@ -65,45 +67,44 @@ async def put(
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
+    may_stop: bool = False,
 ) -> RunnableConfig:
+    """`may_stop` says that the graph may stop at a static breakpoint after this checkpoint."""
     thread, namespace, parent_id = locate(context, config)
+    context = fence.under_lease(context, thread)
     if not (isinstance(checkpoint, Mapping) and checkpoint.get("id")):
         raise InvalidInputError("checkpoint must be a dictionary with an id.")
     if not isinstance(metadata, Mapping):
         raise InvalidInputError("metadata must be a dictionary.")
     address = Address(thread, namespace, checked_id("checkpoint's id", checkpoint["id"]))
     merged = get_checkpoint_metadata(config, metadata)
-    if context.run and context.run.error:
-        raise context.run.error
+    if context.run:
+        context.run.begin_write()
     draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
     if context.run and not namespace:
         context.run.is_ending = draft.is_finished
     if parent_id == address.id:
         parent_id = await _parent_kept(context, address)
     parent = address.sibling(parent_id) if parent_id and parent_id != address.id else None
-    wanted = Placement.of(context, address, parent)
+    wanted, caller = Placement.of(context, address, parent), calling_root(address, merged)
+    # A graph that is edited at a breakpoint still waits there.
+    is_edit = merged.get("source") == "update" and not (namespace or draft.is_finished)
+    passed = context.known(parent).tasks.get(BREAKPOINT) if parent and is_edit else None
+    if may_stop or (passed and passed.waiting):
+        # First, or a worker that died in between would be resumed past the breakpoint.
+        await note_breakpoint(context, caller or address)
 
     async def attempt(skip_cache: bool) -> None:
         found = None if skip_cache else put_context.from_cache(context, wanted)
         found = found or await put_context.read_and_make_ready(context, wanted)
-        effect = conflicts.effect_of(
-            context,
-            wanted,
-            found,
-            is_deliberate=is_deliberate(config, metadata),
-            is_copy=metadata.get("source") == "fork",
-        )
+        effect = conflicts.effect_of(context, wanted, found, config, metadata)
         change = await root_head.before_put(context, found)
         own = with_thread_ttl(context, found.state.root if namespace else change.head)
         await _Put(own, address, parent_id, draft, new_versions, found, effect).run(change)
 
     await retry_on_change(attempt)
-    if caller := calling_root(address, merged):
+    if caller:
         await renew(await with_recalled_ttl(context, thread), caller)
-    # A graph that is edited at a breakpoint still waits there.
-    is_edit = merged.get("source") == "update" and not (namespace or draft.is_finished)
-    if is_edit and parent and BREAKPOINT in context.known(parent).tasks:
-        await note_breakpoint(context, address)
     return config_of(address)
 
 
@@ -141,18 +142,43 @@ class _Put:
             meta = replace(meta, blob=await uploads.place(self.draft.metadata))
             old = found.existing
             as_read = equal(old.put_attribute, old.put) if old else ABSENT
-            head = outlasting(change.head, meta)
-            head = head.naming(meta) if self.effect.moves_head else head
-            if not self.address.namespace:
-                head = root_head.after_put(context, head, meta, is_finished=self.draft.is_finished)
-            head, for_head = await in_place_of(context, found.head, head, change.details)
-            puts = Put(meta, as_read), Put(payload), *ends, *for_head
-            await commit(context, uploads, meta, [*puts, *found.checks, *change.checks])
-        self._remember(meta, head, prepared.encoded.state)
+            rows = Put(meta, as_read), Put(payload), *ends
+            await self._commit(uploads, meta, rows, change)
+        self._remember(meta, prepared.encoded.state)
         if self.effect.is_conflict:
             conflicts.warn(self.address)
         if found.existing:
             await blobs.tidy(context, thread, [found.existing.blob])
+
+    async def _commit(
+        self, uploads: RowUploads, meta: Meta, rows: Sequence[Put], change: root_head.Change
+    ) -> None:
+        """Sends the rows in one transaction with HEAD, and with the checks."""
+        context, found, run = self.context, self.found, self.context.run
+        head = outlasting(change.head, meta)
+        head = head.naming(meta) if self.effect.moves_head else head
+        held = context.lease if fence.is_ours(context, found.state.root) else None
+        fenced = None
+        if not head.namespace:
+            head = root_head.after_put(context, head, meta, is_finished=self.draft.is_finished)
+        elif held and not (run and head.run == run.number):
+            fenced, head = (
+                fence.is_still_ours(context, held),
+                replace(head, run=found.state.root.run),
+            )
+        at_root = held if fenced or not head.namespace else None
+        async with fence.turn_at_root(at_root, only_checks=fenced is not None):
+            old = found.head
+            if held and not head.namespace:
+                old, head = lease.after_renewals(context, old), lease.extended(held, head)
+            head, for_head = await in_place_of(context, old, head, change.details)
+            checks = *found.checks(fenced), *change.checks
+            await commit(context, uploads, meta, [*rows, *for_head, *checks])
+            context.cache.note_head(head)
+            if run and not head.namespace:
+                run.outcome = head.outcome
+        if held and not head.namespace:
+            lease.note_stored(context, held, head)
 
     def _describe(self) -> Meta:
         context, draft, found, now = self.context, self.draft, self.found, clock.now()
@@ -225,13 +251,13 @@ class _Put:
         known = self.context.known(parent.address).tasks.values()
         return any(expiry.outlives(parent.ttl, task.ttl) for task in known)
 
-    def _remember(self, meta: Meta, head: Head, state: State) -> None:
+    def _remember(self, meta: Meta, state: State) -> None:
         context, cache, parent = self.context, self.context.cache, self.found.parent
         if (known := context.known(self.address)).meta and not self.found.replaced:
             known.tasks.clear()  # they went with an earlier use of this id
         context.note_meta(meta)
-        cache.note_head(head)
         if run := context.run:
+            run.has_advanced = True
             run.is_listed = run.is_listed or not self.address.namespace
             if parent and parent.parent_address:
                 run.known.pop(parent.parent_address, None)

@@ -20,8 +20,8 @@ from ...operation.context import Context
 from ...operation.retry import Stale
 from ...runtime import clock
 from ...runtime.concurrency import each
-from ...thread import heads
-from ...thread.commit import is_unchanged
+from ...thread import fence, heads
+from ...thread.commit import is_unchanged, tasks_of
 from ...thread.heads import changes
 from ...thread.state import ThreadState
 from ...thread.sweep import require_alive, sweep_for_error
@@ -63,12 +63,12 @@ class PutContext:
         intact = found and expiry.is_intact(found, clock.now())
         return found if found and intact and found.generation == self.generation else None
 
-    @property
-    def checks(self) -> list[Check]:
+    def checks(self, lease: Check | None) -> list[Check]:
         """What the transaction must check, beyond its condition on HEAD."""
-        if self.parent is None:
-            return [self.state.is_still_open(self.generation)]
-        return [] if self.head.names(self.parent) else [is_unchanged(self.parent)]
+        if self.parent is None:  # a deletion ends the lease too, so a check of that will do
+            return [lease or self.state.is_still_open(self.generation)]
+        parent = [] if self.head.names(self.parent) else [is_unchanged(self.parent)]
+        return [*parent, lease] if lease else parent
 
 
 def from_cache(context: Context, wanted: Placement) -> PutContext | None:
@@ -76,6 +76,8 @@ def from_cache(context: Context, wanted: Placement) -> PutContext | None:
     state = ThreadState.cached(context, thread)
     head = context.cache.heads.get((thread, wanted.address.namespace))
     if state is None or head is None or head.as_of(now) != head:
+        return None
+    if not fence.may_write(context, state) or (not head.namespace and head != state.root):
         return None
     if bound is not None and not state.control.admits(bound):
         return None
@@ -101,6 +103,7 @@ async def read_and_make_ready(context: Context, wanted: Placement) -> PutContext
     elif parent and stored is None and state.control.deleted:
         await _remove_writes(context, parent)
         raise await sweep_for_error(context, state.control)
+    await fence.require_turn(context, state)
     usable = stored if stored and state.keeps(stored) else None
     if usable is None:
         state.require_unclaimed()
@@ -135,5 +138,5 @@ async def _note_tasks(context: Context, parent: Meta) -> None:
     """A child records how many tasks wrote to its delta channels, so that a lost one is noticed."""
     known = context.known(parent.address)
     if known.meta is None and (parent.needs or parent.snapshots.marks):
-        for row in await context.table.all(Write, parent.address.writes):
+        for row in await tasks_of(context, parent.address):
             known.note(row)

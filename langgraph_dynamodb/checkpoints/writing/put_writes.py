@@ -6,9 +6,9 @@ generation instead, and the run's next put notices the deletion and sweeps it aw
 an error is followed by no put, so such a write looks at CONTROL itself. So does one that may have
 landed after the run's last put.
 
-With `on_conflict="raise"`, two kinds of write do check that their checkpoint is still the head. A
-write to a delta channel would otherwise become part of the history of the run that won. An
-interrupt would otherwise return a question that the thread no longer asks.
+The row carries its run's number too, so that it counts for nothing if the run has lost its lease
+(`thread/fence.py`). And if the run did not store the checkpoint, the row keeps how it stood before,
+so that a rollback can take an answer back.
 """
 
 from __future__ import annotations
@@ -17,31 +17,31 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from ...aws.expressions import ABSENT, equal, written_by
-from ...aws.table import Check
 from ...checks import checked_text, several
 from ...errors import InvalidInputError
 from ...format import expiry, writes
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
-from ...format.rows import Head, Meta, Write
+from ...format.rows import TAKEOVER, Meta, Undo, Write, counted
 from ...format.writes import Entry
 from ...langgraph_internals.types import ERROR, INTERRUPT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
+from ...operation.run import HeldLease, Run
 from ...runtime import clock
 from ...runtime.ids import new_id
-from ...thread import heads
+from ...thread import fence, heads
 from ...thread.commit import commit_write, entries_of
+from ...thread.heads import changes
 from ...thread.state import ThreadState, with_thread_ttl
 from ...thread.sweep import require_alive, sweep_for_error
-from ..arguments import is_deliberate, locate
-from . import conflicts, root_head
+from ..arguments import locate
+from . import root_head
 from .renewal import renew
 
 _SLOW_SECONDS = 1.0
@@ -49,11 +49,12 @@ _SLOW_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class _Stamp:
-    """What a WRITE row takes from its checkpoint."""
+    """What a WRITE row takes from its checkpoint and its run."""
 
     generation: int
     ttl: int | None
     created: int  # ticks
+    run: int
 
 
 async def put_writes(
@@ -71,92 +72,126 @@ async def put_writes(
     if not listed:
         return
 
+    context = fence.under_lease(context, thread)
+    if run := context.run:
+        run.begin_write()
+        run.sent_tasks.add(task)
     entries = await asyncio.to_thread(writes.serialize, context.codec, listed, path)
-    is_strict = context.settings.on_conflict == "raise" and not namespace
-    await _store(context, address, task, entries, is_strict and not is_deliberate(config, {}))
+    asks = any(entry.channel == INTERRUPT for entry in entries)
+    if run:
+        run.has_asked = run.has_asked or asks
+    pauses = asks or any(entry.channel == ERROR for entry in entries)
+    await _store(context, address, task, entries, pauses=pauses)
 
 
-async def note_breakpoint(context: Context, address: Address) -> None:
-    """Stores a waiting row with no entries. LangGraph itself stores nothing at a breakpoint."""
-    await _store(context, address, writes.BREAKPOINT, [], is_strict=False)
+async def note_breakpoint(context: Context, address: Address, *, waits: bool = True) -> None:
+    """Stores a row with no entries. LangGraph itself stores nothing at a breakpoint."""
+    await _store(context, address, writes.BREAKPOINT, [], pauses=waits)
+    if context.run:
+        context.run.breakpoint = address if waits else None
 
 
 async def _store(
+    context: Context, address: Address, task: str, entries: list[Entry], *, pauses: bool
+) -> None:
+    thread, run, known = address.thread, context.run, context.known(address)
+    state = await ThreadState.recall(context, thread)
+    context = with_thread_ttl(context, state.root)
+    stamp = await _stamp(context, address)
+    halts = pauses or any(entry.position < 0 for entry in entries)
+    known.halted = known.halted or halts
+    if run:
+        run.is_ending = run.is_ending or pauses
+        if run.lease and address.namespace and known.is_inherited:
+            await _enter_subgraph(context, run, run.lease, address)
+    started = time.monotonic()
+    await retry_on_change(partial(_merge, context, address, task, entries, stamp, pauses))
+    # It takes a slow write to be overtaken by a whole deletion. An erasure must leave nothing.
+    is_suspect = state.root.owner or known.halted or time.monotonic() - started > _SLOW_SECONDS
+    if pauses or (run and (run.error or (run.is_ending and is_suspect))):
+        state = await ThreadState.load(context, thread)
+        await require_alive(context, state, stamp.generation)
+        if run and pauses:  # or the run would return a question that the thread does not ask
+            await fence.require_turn(context, state)
+    if halts and not address.namespace:  # a subgraph's interrupt or error is written there too
+        await renew(context, address)
+        if pauses and not (run and run.lease and run.loop):  # which says it as it ends
+            await root_head.note_pause(context, address)
+
+
+async def _merge(
     context: Context,
     address: Address,
     task: str,
     entries: list[Entry],
-    is_strict: bool,
+    stamp: _Stamp,
+    pauses: bool,
+    skip_cache: bool,
 ) -> None:
-    thread, namespace = address.thread, address.namespace
-    if context.run and context.run.error:
-        raise context.run.error
-    state = await ThreadState.recall(context, thread)
-    context = with_thread_ttl(context, state.root)
-    pauses = not entries or any(entry.channel in (INTERRUPT, ERROR) for entry in entries)
-    halts = pauses or any(entry.position < 0 for entry in entries)
-    stamp = await _stamp(context, address)
-    seen = context.known(address)
-    seen.halted = seen.halted or halts
-    to_delta = _to_delta_channels(seen.meta, entries) if is_strict else []
-    asks = is_strict and seen.meta is not None and any(e.channel == INTERRUPT for e in entries)
+    known, now, stored, old = context.known(address), clock.now(), None, None
+    if skip_cache or task in known.tasks:
+        keys = address.write_key(task), address.write_key(TAKEOVER)
+        found = await context.table.get_many(keys)
+        stored, mark = (found.get(Write, key) for key in keys)
+        if stored and 0 < stamp.run < stored.number:
+            await fence.require_turn(context, await ThreadState.load(context, address.thread))
+        if stored and stored in counted([stored, mark] if mark else [stored]):
+            old = None if expiry.is_expired(stored, now) else stored
+    before = await entries_of(context, old) if old else []
+    merged = writes.merge(writes.in_force(before), entries)
+    waiting = writes.is_waiting(merged, entries, bool(old and old.waiting)) if entries else pauses
+    undo, aside = _undo(context.run if known.is_inherited else None, old, before)
+    # A thread's version has this time in it, so it must differ for each question.
+    written = max(ticks(now), (stored.indexed_at or 0) + 1 if stored else 0)
+    # A rollback finds a run that stored no checkpoint by the index entry of its answer.
+    is_sought = waiting or pauses or (undo and known.halted) or (undo and undo.existed)
+    row = Write(
+        address=address,
+        task_id=task,
+        generation=max(stamp.generation, stored.generation if stored else 0),
+        put=new_id(),
+        blob=b"",
+        channels=writes.channels_of(merged, entries),
+        waiting=waiting,
+        indexed_at=written if is_sought or not expiry.is_prompt(stamp.created, now) else None,
+        ttl=expiry.later(stamp.ttl, stored.ttl) if stored else stamp.ttl,
+        run=stamp.run,
+        undo=undo,
+    )
+    await commit_write(context, stored, row, [*writes.set_aside(aside), *merged], added=entries)
+
+
+def _undo(
+    run: Run | None, old: Write | None, stored: list[Entry]
+) -> tuple[Undo | None, list[Entry]]:
+    """What a rollback of `run` needs, to put the row back as it stood: a note, and the entries."""
+    if run is None or run.run_id is None:
+        return None, []
+    if old is None:
+        return Undo(run.run_id), []
+    if old.undo and old.undo.run_id == run.run_id:
+        return old.undo, writes.taken_back(stored)
+    failed = ERROR in old.channels
+    note = Undo(run.run_id, True, old.waiting, failed, old.indexed_at, old.run)
+    return note, writes.in_force(stored)
+
+
+async def _enter_subgraph(context: Context, run: Run, lease: HeldLease, address: Address) -> None:
+    """Puts the run's number in the subgraph's HEAD row, by which a takeover finds its writes."""
 
     async def attempt(skip_cache: bool) -> None:
-        key, now = address.write_key(task), clock.now()
-        checks = [await _is_head(context, address, stamp, skip_cache)] if to_delta or asks else []
-        old = await context.table.get(Write, key) if skip_cache or task in seen.tasks else None
-        merged = entries
-        if old and not expiry.is_expired(old, now):
-            merged = writes.merge(await entries_of(context, old), entries)
-            if any(entry not in merged for entry in to_delta):  # another run's result came first
-                raise conflicts.changed(thread)
-        waiting = not entries or writes.is_waiting(merged, entries, bool(old and old.waiting))
-        # A thread's version has this time in it, so it must differ for each question.
-        written = max(ticks(now), (old.indexed_at or 0) + 1 if old else 0)
-        is_covered = expiry.is_prompt(stamp.created, now) and not (waiting or pauses)
-        row = Write(
-            address=address,
-            task_id=task,
-            generation=max(stamp.generation, old.generation if old else 0),
-            put=new_id(),
-            blob=b"",
-            channels=writes.channels_of(merged, entries),
-            waiting=waiting,
-            indexed_at=None if is_covered else written,
-            ttl=expiry.later(stamp.ttl, old.ttl) if old else stamp.ttl,
-        )
-        async with seen.turn if checks else nullcontext():
-            await commit_write(context, old, row, merged, *checks, added=entries)
+        head = None if skip_cache else context.cache.heads.get((address.thread, address.namespace))
+        if head is None:
+            found = await heads.read(context, address.thread, address.namespace)
+            await fence.require_turn(context, found.state)
+            head = await changes.to_build_on(context, found)
+        if head.greatest_id and head.run != run.number:
+            async with fence.turn_at_root(lease, only_checks=True):
+                check = fence.is_still_ours(context, lease)
+                await changes.store(context, head, replace(head, run=run.number), check)
 
-    if run := context.run:
-        run.has_asked = run.has_asked or any(entry.channel == INTERRUPT for entry in entries)
-        run.is_ending = run.is_ending or pauses
-    started = time.monotonic()
-    await retry_on_change(attempt)
-    # It takes a slow write to be overtaken by a whole deletion. An erasure must leave nothing.
-    is_suspect = state.root.owner or seen.halted or time.monotonic() - started > _SLOW_SECONDS
-    if pauses or (run and (run.error or (run.is_ending and is_suspect))):
-        await require_alive(context, await ThreadState.load(context, thread), stamp.generation)
-    if halts and not namespace:  # a subgraph's interrupt or error is written to the root too
-        await renew(context, address)
-        if pauses:
-            await root_head.note_pause(context, address)
-
-
-def _to_delta_channels(meta: Meta | None, entries: Sequence[Entry]) -> list[Entry]:
-    """Empty if the checkpoint is not stored yet, since no other run can have read it."""
-    return [e for e in entries if meta and (e.channel in meta.needs or e.channel in meta.snapshots)]
-
-
-async def _is_head(context: Context, address: Address, stamp: _Stamp, skip_cache: bool) -> Check:
-    if not skip_cache:
-        key = Head(address.thread, address.namespace).key
-        return Check(key, ABSENT | equal("checkpoint", address.id))
-    found = await heads.read(context, address.thread, address.namespace)
-    await require_alive(context, found.state, stamp.generation)
-    if (latest := await heads.latest(context, found)) and latest.address != address:
-        raise conflicts.changed(address.thread)
-    return Check(found.head.key, written_by(found.head.put))
+    async with context.known(address).turn:
+        await retry_on_change(attempt)
 
 
 async def _stamp(context: Context, address: Address) -> _Stamp:
@@ -165,18 +200,24 @@ async def _stamp(context: Context, address: Address) -> _Stamp:
     thread, run = address.thread, context.run
     ttl = expiry.row_ttl(thread, context.settings.ttl_seconds, clock.now(), ahead=1)
     # A run has read the checkpoint, or else has made it. LangGraph does not wait for its put.
-    meta, generation = context.known(address).meta, run.generation if run else 0
-    if meta is None and run is None:
+    meta = context.known(address).meta
+    if run:
+        generation, number = run.generation, run.number
+    else:
         rows = await context.table.get_many([address.meta_key, *ThreadState.keys(thread)])
         state, stored = (
             ThreadState.for_caller(context, thread, rows),
             rows.get(Meta, address.meta_key),
         )
-        generation = state.generation
+        await fence.require_turn(context, state)
+        generation, number = state.generation, state.root.run if context.lease else 0
         if stored and state.has(stored):
             meta = context.note_meta(stored).meta
+        elif meta:
+            await require_alive(context, state, meta.generation)
         elif (ticks_in_id(address.id) or math.inf) < ticks(state.control.deleted / 1000):
             raise await sweep_for_error(context, state.control)
     if meta and expiry.is_intact(meta, clock.now()):
-        return _Stamp(meta.generation, expiry.later(ttl, meta.ttl), meta.created)
-    return _Stamp(meta.generation if meta else generation, ttl, ticks_in_id(address.id) or 0)
+        return _Stamp(meta.generation, expiry.later(ttl, meta.ttl), meta.created, number)
+    generation = meta.generation if meta else generation
+    return _Stamp(generation, ttl, ticks_in_id(address.id) or 0, number)

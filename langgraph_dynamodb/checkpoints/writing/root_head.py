@@ -65,9 +65,14 @@ async def _owner_is_not_erased(context: Context, owner: str, *, look: bool) -> l
 
 def after_put(context: Context, head: Head, meta: Meta, *, is_finished: bool) -> Head:
     keep = context.settings.keep_last
-    head = _listed_first(context, head)
+    head = listed_first(context, head)
     if head.checkpoint_id == meta.address.id:
         head = replace(head, is_finished=is_finished and not context.known(meta.address).halted)
+    if (run := context.run) and run.lease:
+        is_watched = run.kind == "graph" and not head.is_finished
+        head = replace(head, outcome="stalled" if is_watched else None, unfenced=run.unfenced)
+    elif context.lease is None and context.settings.on_conflict != "fork":
+        head = replace(head.freed(clock.now()), stalls=0)
     puts = head.puts + 1 if keep and head.puts + 1 < max(keep, _LEAST_PUTS_BETWEEN_PRUNES) else 0
     return replace(head, created=head.created or meta.created, puts=puts)
 
@@ -79,7 +84,7 @@ async def note_pause(context: Context, address: Address) -> None:
         load = ThreadState.load if skip_cache else ThreadState.recall
         head = (await load(context, address.thread)).root
         if head.address == address:
-            if (noted := replace(_listed_first(context, head), is_finished=False)) != head:
+            if (noted := replace(listed_first(context, head), is_finished=False)) != head:
                 await changes.store(context, head, noted)
             if context.run:
                 context.run.is_listed = True
@@ -88,7 +93,7 @@ async def note_pause(context: Context, address: Address) -> None:
         await retry_on_change(attempt)
 
 
-def _listed_first(context: Context, head: Head) -> Head:
+def listed_first(context: Context, head: Head) -> Head:
     """An owner's listing is written once for each run, which saves a row at every other step."""
     if head.owner is None or (context.run and context.run.is_listed):
         return head

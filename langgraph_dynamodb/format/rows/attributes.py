@@ -68,6 +68,9 @@ class Reader:
     def thread(self) -> Thread:
         return Thread.of_partition(self.need("PK", str))
 
+    def json(self, name: str) -> object:
+        return json.loads(self.get(name, str) or "null")
+
     def mapping(self, name: str) -> dict[str, Any]:
         return typed(json.loads(text), dict) if (text := self.get(name, str)) else {}
 

@@ -1,4 +1,4 @@
-"""The two CONTROL rows: a thread's current generation, and its lease."""
+"""The CONTROL row, which holds a thread's current generation."""
 
 from __future__ import annotations
 
@@ -65,25 +65,3 @@ class Control:
             indexed_at=read.indexed_at(),
             ttl=read.get("ttl", int),
         )
-
-
-@dataclass(frozen=True)
-class Lease:
-    """Names the one worker that may write a thread."""
-
-    thread: Thread
-    holder: str
-    until: int  # milliseconds
-    ttl: int | None = None
-
-    @property
-    def key(self) -> Key:
-        return self.thread.lease_key
-
-    def attributes(self) -> Item:
-        return {"holder": self.holder, "until": self.until}
-
-    @classmethod
-    def decode(cls, read: Reader) -> Lease:
-        holder, until = read.need("holder", str), read.need("until", int)
-        return cls(read.thread, holder, until, read.get("ttl", int))

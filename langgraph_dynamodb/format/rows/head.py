@@ -1,16 +1,36 @@
 """The HEAD row, which names the latest checkpoint of one namespace of a thread.
 
 The root namespace's also holds what a put or a listing must know about the thread as a whole. It
-can exist before the first checkpoint, if the thread was given labels, an owner or a TTL.
+can exist before the first checkpoint, if the thread was given labels, an owner or a TTL, or is
+leased.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, cast, get_args
 
-from ..keys import Address, Key, Thread, namespace_part
-from .attributes import Item, Reader, long_namespace
+from ..keys import TICKS_PER_SECOND, Address, Key, Thread, namespace_part
+from .attributes import Item, Reader, as_json, index_attributes, long_namespace
 from .meta import Meta
+
+# Why a thread has work left. While a run is under way, it is what will hold if the worker dies.
+Outcome = Literal["stalled", "stopped", "error"]
+
+
+class Lease(NamedTuple):
+    holder: str
+    since: int  # milliseconds
+    until: int  # milliseconds. With 0 it keeps nobody out, but its holder may still go on.
+
+
+class Earlier(NamedTuple):
+    """How the thread stood before its latest run, for a rollback of that run."""
+
+    run_id: str  # as a digest
+    outcome: Outcome | None
+    stalls: int
+    active: int | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +47,8 @@ class Head:
     # The greatest id that the namespace has had. A row with a greater one came after this row.
     greatest_id: str = ""
     ttl: int | None = None  # the greatest in the namespace, so that this row outlasts the others
+    # The number of the latest run to take the lease, or in a subgraph to write there. Numbers rise.
+    run: int = 0
 
     # Only the root namespace's has these.
     owner: str | None = None  # as a digest
@@ -36,6 +58,12 @@ class Head:
     active: int | None = None  # ticks, when an owned thread's latest run began or paused
     is_finished: bool = False  # the head has no task left, so none is waiting or has failed
     puts: int = 0  # since `keep_last` last pruned the thread
+    lease: Lease | None = None
+    unfenced: int = 0  # runs from this number on did not end cleanly, and may still send writes
+    cancelled: str | None = None  # the holder whose lease `cancel` last ended
+    outcome: Outcome | None = None
+    stalls: int = 0  # not counting a run whose lease is still in this row
+    earlier: Earlier | None = None
 
     @property
     def key(self) -> Key:
@@ -57,6 +85,32 @@ class Head:
         """Whether the thread has a latest checkpoint, or labels that came without one."""
         return bool(self.checkpoint_id or self.labels) and not self.has_lapsed(now)
 
+    def is_held(self, now: float) -> bool:
+        return self.lease is not None and now * 1000 < self.lease.until
+
+    def stalls_at(self, now: float) -> int:
+        has_died = self.lease is not None and 0 < self.lease.until <= now * 1000
+        return self.stalls + (has_died and self.outcome == "stalled")
+
+    def freed(self, now: float) -> Head:
+        """Without the lease of a holder that did not give it back."""
+        if self.lease is None:
+            return self
+        unfenced = self.unfenced or self.run
+        return replace(self, lease=None, unfenced=unfenced, stalls=self.stalls_at(now))
+
+    @property
+    def running_since(self) -> int | None:
+        """In ticks, if a run is under way or has stalled. The row then has an index entry."""
+        if self.lease and self.lease.until:
+            return self.lease.since * TICKS_PER_SECOND // 1000
+        return self.run * TICKS_PER_SECOND // 1000 if self.outcome == "stalled" else None
+
+    def without_runs(self) -> Head:
+        """As a copy or a backup has it. No worker must take it for one that it should resume."""
+        bare = replace(self, run=0, lease=None, unfenced=0, cancelled=None)
+        return replace(bare, outcome=None, stalls=0, earlier=None)
+
     def as_of(self, now: float) -> Head:
         """Once this row's `ttl` has passed, the thread's id is free for anyone to use."""
         if self.ttl is None or now < self.ttl:
@@ -69,21 +123,34 @@ class Head:
         return named == (meta.address.id, meta.put, meta.generation)
 
     def naming(self, meta: Meta | None) -> Head:
+        head = self
+        if self.checkpoint_id != (meta and meta.address.id):
+            head = replace(self, is_finished=False, outcome=None, stalls=0)
         if meta is None:
-            return replace(self, checkpoint_id=None, checkpoint_put=None)
+            return replace(head, checkpoint_id=None, checkpoint_put=None)
         return replace(
-            self,
+            head,
             generation=max(self.generation, meta.generation),
             checkpoint_id=meta.address.id,
             checkpoint_put=meta.put,
             visible_until=meta.visible_until,
             greatest_id=max(self.greatest_id, meta.address.id),
-            is_finished=self.is_finished and self.checkpoint_id == meta.address.id,
         )
 
     def attributes(self) -> Item:
+        of_runs = {
+            "run": self.run or None,
+            "lease": as_json(self.lease),
+            "unfenced": self.unfenced or None,
+            "cancelled": self.cancelled,
+            "outcome": self.outcome,
+            "stalls": self.stalls or None,
+            "earlier": as_json(self.earlier),
+        }
         return {
-            "format": 2,
+            **of_runs,
+            **index_attributes(self.thread, "RUNNING", self.running_since),
+            "format": 3 if any(of_runs.values()) else 2,
             "gen": self.generation,
             "ns": long_namespace(self.namespace),
             "put": self.put,
@@ -120,4 +187,35 @@ class Head:
             active=read.get("active", int),
             is_finished=bool(read.get("finished", int)),
             puts=read.get("puts", int) or 0,
+            run=read.get("run", int) or 0,
+            lease=_lease(read.json("lease")),
+            unfenced=read.get("unfenced", int) or 0,
+            cancelled=read.get("cancelled", str),
+            outcome=_outcome(read.get("outcome", str)),
+            stalls=read.get("stalls", int) or 0,
+            earlier=_earlier(read.json("earlier")),
         )
+
+
+def _lease(fields: object) -> Lease | None:
+    match fields:
+        case None:
+            return None
+        case [str(holder), int(since), int(until)]:
+            return Lease(holder, since, until)
+    raise ValueError
+
+
+def _outcome(text: object) -> Outcome | None:
+    if text not in (None, *get_args(Outcome)):
+        raise ValueError
+    return cast(Outcome | None, text)
+
+
+def _earlier(fields: object) -> Earlier | None:
+    match fields:
+        case None:
+            return None
+        case [str(run_id), outcome, int(stalls), int() | None as active]:
+            return Earlier(run_id, _outcome(outcome), stalls, active)
+    raise ValueError

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from ..keys import Span, Thread
-from .control import Control, Lease
+from .control import Control
 from .head import Head
 from .labels import Labels
 from .meta import Meta
@@ -28,7 +28,7 @@ BlobRow = Meta | Payload | Write | Shared  # those whose content may lie outside
 # The registry's columns again, for the type checker. A test holds the two to each other.
 CopiedRow = BlobRow | Head | Labels | TranscriptEnd
 SweptRow = CopiedRow | Part
-Row = SweptRow | Control | Lease | Member | Erasure
+Row = SweptRow | Control | Member | Erasure
 
 R = TypeVar("R", bound=CopiedRow)
 
@@ -64,16 +64,16 @@ class Kind:
 KINDS = (
     Kind(Control, "CONTROL#thread", "never", False, "never",
          "deleted permanent claim filling origin"),
-    Kind(Lease, "CONTROL#lease", "never", False, "never", "holder until"),
     Kind(Head, "HEAD#", "first", True, "if_ended",
-         "checkpoint checkpoint_put greatest owner labels lifetime created active finished puts"),
+         "checkpoint checkpoint_put greatest owner labels lifetime created active finished puts "
+         "run lease unfenced cancelled outcome stalls earlier"),
     Kind(Labels, "LABELS#thread", "if_ended", True, "if_ended", ""),
     Kind(Meta, "META#", "first", True, "if_ended",
          "put_id previous chain values snapshots parent basis base needs writers transcripts "
          "keyframe uses"),
     Kind(Part, "PART#", "in_batch", False, "if_unnamed", "created"),
     Kind(Payload, "PAYLOAD#", "in_batch", True, "if_ended", "owner patches uses"),
-    Kind(Write, "WRITE#", "if_ended", True, "if_no_checkpoint", "channels uses"),
+    Kind(Write, "WRITE#", "if_ended", True, "if_no_checkpoint", "channels uses run adopted undo"),
     Kind(TranscriptEnd, "TRANSCRIPT#", "if_ended", True, "if_ended", "last"),
     # After the rows that use it, so that a copy knows which are used.
     Kind(Shared, "SHARED#", "in_batch", True, "if_ended", "owner"),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..keys import (
     Address,
@@ -14,12 +16,27 @@ from ..keys import (
 from .attributes import (
     Item,
     Reader,
+    as_json,
     blob_attributes,
     index_attributes,
     long_namespace,
     use_attributes,
 )
 from .blobs import Blob, Channels, Use
+
+# The task id of a row with no entries, which a run leaves when it takes over from another.
+TAKEOVER = "takeover"
+
+
+class Undo(NamedTuple):
+    """How a row stood before a run changed it. Its blob has the entries of that time too."""
+
+    run_id: str  # as a digest
+    existed: bool = False
+    waiting: bool = False
+    failed: bool = False
+    indexed_at: int | None = None
+    run: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,14 @@ class Write:
     indexed_at: int | None = None
     ttl: int | None = None
     uses: tuple[Use, ...] = ()  # the shared values that its blob refers to, by their places here
+    run: int = 0  # the number of the run that wrote it, if that had the lease
+    adopted: int = 0  # the number of the latest run that has taken it over
+    undo: Undo | None = None
+
+    @property
+    def number(self) -> int:
+        """No run with a lower number may change the row."""
+        return max(self.run, self.adopted)
 
     @property
     def thread(self) -> Thread:
@@ -47,10 +72,17 @@ class Write:
 
     def attributes(self) -> Item:
         kind: IndexKind = "WAITING" if self.waiting else "CHANGED"
+        of_runs = {
+            "run": self.run or None,
+            "adopted": self.adopted or None,
+            "undo": as_json(self.undo),
+        }
         return {
+            **of_runs,
             **blob_attributes(self.blob),
             **use_attributes(self.uses),
             **index_attributes(self.thread, kind, self.indexed_at),
+            **({"format": 3} if any(of_runs.values()) else {}),
             "gen": self.generation,
             "ns": long_namespace(self.address.namespace),
             "put": self.put,
@@ -70,4 +102,30 @@ class Write:
             indexed_at=read.indexed_at(),
             ttl=read.get("ttl", int),
             uses=read.uses(),
+            run=read.get("run", int) or 0,
+            adopted=read.get("adopted", int) or 0,
+            undo=_undo(read.json("undo")),
         )
+
+
+def counted(rows: Sequence[Write]) -> list[Write]:
+    """One checkpoint's rows, less those that an earlier run sent after a takeover."""
+    least = max((row.adopted for row in rows if row.task_id == TAKEOVER), default=0)
+    tasks = (row for row in rows if not (row.task_id == TAKEOVER and row.adopted))
+    return [row for row in tasks if row.run == 0 or row.number >= least]
+
+
+def _undo(fields: object) -> Undo | None:
+    match fields:
+        case None:
+            return None
+        case [
+            str(run_id),
+            bool(existed),
+            bool(waiting),
+            bool(failed),
+            int() | None as at,
+            int(run),
+        ]:
+            return Undo(run_id, existed, waiting, failed, at, run)
+    raise ValueError

@@ -114,14 +114,18 @@ async def replace_meta(
 async def move_off_marked(context: Context, thread: Thread, namespace: str) -> bool:
     """Points HEAD at the checkpoint that readers take for the latest. True if that changed it.
 
-    HEAD goes if every checkpoint of its namespace is marked, unless the thread has labels.
+    HEAD goes if every checkpoint of its namespace is marked, unless it has labels or a lease.
     """
     found = await reading.read(context, thread, namespace)
     head = found.head
     if found.is_derived or not (head.greatest_id or head.labels):
         return False
     latest = await reading.latest(context, found)
-    if latest is None and not head.labels and not await _has_unmarked(context, found):
+    if (
+        latest is None
+        and not (head.labels or head.lease)
+        and not await _has_unmarked(context, found)
+    ):
         if not await context.table.delete(head.key, written_by(head.put)):
             raise Stale(thread)
         context.cache.heads.drop((thread, namespace))

@@ -17,11 +17,12 @@ def pending(world, **options):
     return world.saver(**options).get_tuple(thread()).pending_writes
 
 
-def test_two_hundred_writes_take_one_request_and_keep_their_order(world, saver, wire):
+def test_two_hundred_writes_take_one_write_and_keep_their_order(world, saver, wire):
     config = put(saver, thread())
     wire.take()
     saver.put_writes(config, [("n", n) for n in range(200)], "task")
-    assert len(wire.take()) == 1
+    # Outside a run, the saver first looks for a lease.
+    assert [call.op for call in wire.take()] == ["BatchGetItem", "PutItem"]
     assert pending(world) == [("task", "n", n) for n in range(200)]
 
 
