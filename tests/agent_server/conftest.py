@@ -56,6 +56,7 @@ def server(world, saver, tmp_path_factory):
         port = free.getsockname()[1]
     command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
+    command += ["--n-jobs-per-worker", "10"]  # as in production; `langgraph dev` has only one
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("LANG")}
     environment = inherited | OFFLINE | {"AWS_ENDPOINT_URL": world.url, "LOG_COLOR": "false"}
     log = folder / "server.log"

@@ -1,38 +1,13 @@
 """The saver and the store behind LangGraph's Agent Server. `make test-agent-server` runs these."""
 
-import time
-
 import pytest
 from langgraph_sdk.errors import APIStatusError
 
+from tests.agent_server.calls import contents, conversation, each_graph, message, said, say
 from tests.support import graphs
 from tests.support.graphs import dialogue, thread
 
 pytestmark = pytest.mark.agent_server
-each_graph = pytest.mark.parametrize("graph", ["plain", "delta", "nested"])
-
-
-def message(text):
-    return {"messages": [{"role": "human", "content": text}]}
-
-
-def say(client, thread_id, graph, text, **options):
-    return contents(client.runs.wait(thread_id, graph, input=message(text), **options))
-
-
-def contents(values):
-    return [one["content"] for one in values.get("messages", [])]
-
-
-def said(client, thread_id):
-    return contents(client.threads.get_state(thread_id)["values"])
-
-
-def conversation(client, graph, *texts):
-    thread_id = client.threads.create()["thread_id"]
-    for text in texts:
-        say(client, thread_id, graph, text)
-    return thread_id
 
 
 def rows(world, thread_id):
@@ -85,20 +60,6 @@ def test_a_copy_goes_its_own_way_and_outlives_its_deleted_source(client, world, 
     client.threads.delete(source)
     assert rows(world, source) == ["CONTROL#thread"]
     assert said(client, copy) == dialogue("a", "b")
-
-
-@each_graph
-@pytest.mark.parametrize("earlier", ["", "a"])
-def test_a_rollback_leaves_nothing_of_the_run(client, world, saver, graph, earlier):
-    thread_id = conversation(client, graph, *earlier)
-    run = {"run_id": client.runs.create(thread_id, graph, input=message("hang"))["run_id"]}
-    while not list(saver.list(thread(thread_id), filter=run | {"source": "loop"})):
-        time.sleep(0.1)
-    world.wire.take()
-    after = say(client, thread_id, graph, "b", multitask_strategy="rollback")
-    assert after == said(client, thread_id) == dialogue(*earlier, "b")
-    assert "Scan" not in {call.op for call in world.wire.take()}
-    assert list(saver.list(thread(thread_id), filter=run)) == []
 
 
 @each_graph
