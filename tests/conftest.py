@@ -1,6 +1,7 @@
 import gc
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -65,6 +66,12 @@ def wire(world):
 @pytest.fixture
 def saver(world):
     return world.saver()
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.catalog.mutations import CATALOG_MUTATIONS
 from tests.format.mutations import FORMAT_MUTATIONS
 from tests.lifecycle.mutations import RETENTION_MUTATIONS
+from tests.runs.mutations import RUN_MUTATIONS
 from tests.runtime.mutations import RUNTIME_MUTATIONS
 from tests.store.mutations import STORE_MUTATIONS
 
@@ -103,7 +104,7 @@ MUTATIONS = {
     ),
     "the parent check": (
         "checkpoints/writing/put.py",
-        ("*puts, *found.checks, ", "*puts, "),
+        ("*found.checks(fenced), *change.checks", "*change.checks,"),
         "thread/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
     ),
     "the read-back of a transaction": (
@@ -151,7 +152,7 @@ MUTATIONS = {
     ),
     "the renewal of a paused checkpoint": (
         "checkpoints/writing/put_writes.py",
-        ("if halts and not namespace:", "if False:"),
+        ("if halts and not address.namespace:", "if False:"),
         "checkpoints/test_expiry.py::test_a_conversation_inside_one_step_outlives_many_ttls",
     ),
     "the rebase before a prune": (
@@ -165,14 +166,14 @@ MUTATIONS = {
         "lifecycle/test_deletion.py::test_a_run_in_flight_cannot_bring_the_thread_back",
     ),
     "the fence of a lease": (
-        "thread/commit.py",
-        ("[*actions, lease.fence]", "actions"),
+        "thread/fence.py",
+        ("        return is_ours(context, state.root)\n", "        return True\n"),
         "thread/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
     ),
     "the condition on HEAD": (
         "thread/heads/changes.py",
         ("Put(row, written_by(old.put))", "Put(row)"),
-        "checkpoints/writing/test_conflicts.py::test_with_raise_every_turn_that_returned_is_in_the_thread",
+        "checkpoints/writing/test_conflicts.py::test_every_turn_that_returned_is_in_the_thread",
     ),
     "the recorded head": (
         "thread/heads/format_1.py",
@@ -204,14 +205,9 @@ MUTATIONS = {
         ('raise damaged(f"the latest {head.address} is missing")', "return None"),
         "thread/test_heads.py::test_a_lost_newest_row_raises",
     ),
-    "the check of a rival's delta write": (
-        "checkpoints/writing/put_writes.py",
-        ("if to_delta or asks else []", "if False else []"),
-        "checkpoints/writing/test_conflicts.py::test_a_refused_update_does_not_enter_the_history_of_a_delta_channel",
-    ),
     "finding the run in its config": (
         "runner.py",
-        ("run=next(runs, None)", "run=None"),
+        ("carried(config) if run.is_on(", "carried(config) if False and run.is_on("),
         "catalog/test_erasure.py::test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile",
     ),
     "the stand-in for a hidden parent": (
@@ -230,7 +226,9 @@ MUTATIONS = {
         "lifecycle/test_copy.py::test_a_copy_killed_at_any_request_shows_nothing_and_can_be_run_again",
     ),
 }
-MUTATIONS |= CATALOG_MUTATIONS | RETENTION_MUTATIONS | STORE_MUTATIONS | RUNTIME_MUTATIONS
+MUTATIONS |= (
+    CATALOG_MUTATIONS | RETENTION_MUTATIONS | STORE_MUTATIONS | RUN_MUTATIONS | RUNTIME_MUTATIONS
+)
 MUTATIONS |= FORMAT_MUTATIONS
 
 

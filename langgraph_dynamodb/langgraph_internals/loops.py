@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
+import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import ExitStack
 from typing import Any, Literal
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
@@ -17,12 +20,12 @@ Ending = Literal["done", "paused", "stalled", "stopped", "error"]
 # What a loop has by the time that it first reads. Without one of these it is not used at all.
 ATTRIBUTES = (
     *("is_nested", "manager", "config", "checkpoint_config", "input", "durability"),
-    *("interrupt_before", "interrupt_after", "trigger_to_nodes"),
+    *("interrupt_before", "interrupt_after", "trigger_to_nodes", "stack"),
 )
 # What it has once it has put a checkpoint. Each use allows for their absence.
 LATER_ATTRIBUTES = (
     *("status", "tasks", "checkpoint", "_written_task_ids"),
-    *("_put_checkpoint_fut", "_put_checkpoint_error"),
+    *("_put_checkpoint_fut", "_put_checkpoint_error", "submit"),
 )
 
 
@@ -69,8 +72,18 @@ class GraphLoop:
     ) -> None:
         """Has one of these called, with the run's error if it has one, before the run returns."""
         manager = self._loop.manager
-        handler = _AsyncEnd(acall) if isinstance(manager, AsyncRunManager) else _End(call)
+        handler: BaseCallbackHandler = _AsyncEnd(acall)
+        if not isinstance(manager, AsyncRunManager):
+            self._loop.stack = stack = _Stack(self._needs_this_thread, call)
+            handler = _End(lambda error: None if stack.is_handed_over else call(error))
         manager.handlers = [*manager.handlers, handler]  # the old list may be the user's
+
+    def _needs_this_thread(self) -> bool:
+        """Whether the loop's nodes or writes may be waiting for the current thread."""
+        background = getattr(getattr(self._loop, "submit", None), "__self__", None)
+        own = getattr(getattr(background, "executor", None), "_threads", ())
+        current = threading.current_thread()
+        return current.name.startswith("langgraph-dynamodb") or current in own
 
     def at_each_node(self, call: Callable[[], object]) -> None:
         """Has `call` called as each of the graph's own nodes begins."""
@@ -150,6 +163,35 @@ class GraphLoop:
 
 def _names_any(breakpoints: Collection[str], nodes: set[str]) -> bool:
     return bool(nodes - {"__start__"} if breakpoints == "*" else nodes.intersection(breakpoints))
+
+
+class _Stack(ExitStack):
+    """A sync loop's exit stack, which waits for the loop's nodes and writes as it is unwound.
+
+    A stream that was dropped is closed by the garbage collector, in whichever thread that happens
+    to run. If those nodes and writes need that thread, the stack is unwound in a new one.
+    """
+
+    def __init__(
+        self, is_needed: Callable[[], bool], end: Callable[[BaseException | None], object]
+    ) -> None:
+        super().__init__()
+        self._is_needed, self._end, self.is_handed_over = is_needed, end, False
+
+    def __exit__(self, *details: Any) -> bool | None:
+        if details[0] is not GeneratorExit or not self._is_needed():
+            return super().__exit__(*details)
+        self.is_handed_over = True
+
+        def unwind() -> None:
+            try:
+                ExitStack.__exit__(self, *details)
+            finally:
+                self._end(details[1])
+
+        # Not `threading.Thread`, whose start takes locks that the collector may have interrupted.
+        _thread.start_new_thread(unwind, ())
+        return False
 
 
 class _NodeStart(BaseCallbackHandler):

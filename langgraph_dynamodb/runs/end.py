@@ -1,6 +1,7 @@
 """Ends a run, just before its `invoke` or `stream` returns or raises.
 
-1. Let the writes that have begun land, and refuse any later one.
+1. Let the writes that have begun land. If the run was stopped, refuse any later one. A wrapper may
+   have held back those of any other, which are stored unless another run has come since.
 2. Note a static breakpoint, for which LangGraph itself stores nothing.
 3. Give the lease back, and record in the same row how the run ended.
 
@@ -54,10 +55,11 @@ async def _end(context: Context, run: Run, ending: Ending, by: Run | None) -> No
     if run.loop and run.loop.has_run_nodes and run.loop.stores_each_step:
         run.has_written = True  # a node that was cut short counts as work on the thread
     was_stopped, run.loop = run.error is not None, None
-    run.error = run.error or RunCancelledError(
-        f"This run on thread {brief(run.thread.id)} has ended, or its caller has begun another. "
-        "It stores no more."
-    )
+    if ending == "stopped":
+        run.error = run.error or RunCancelledError(
+            f"This run on thread {brief(run.thread.id)} was stopped, or its caller has begun "
+            "another. It stores no more."
+        )
     while calls := run.calls - {asyncio.current_task()}:
         await asyncio.wait(calls)
     try:
@@ -75,6 +77,7 @@ async def _end(context: Context, run: Run, ending: Ending, by: Run | None) -> No
     except DynamoDBSaverError as error:
         logger.warning("A run on thread %s did not end cleanly: %s", brief(run.thread.id), error)
     finally:
+        run.lease = None
         run.known.clear()
 
 

@@ -17,7 +17,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..checkpoints.confirmation import Current
-from ..checkpoints.writing import conflicts
 from ..content.chains import state_of
 from ..errors import CorruptDataError
 from ..format.payloads import State
@@ -131,7 +130,7 @@ class Taking:
         if self._edited:
             await require_alive(context, state, self._edited.generation)
             if self._edited.run != state.root.run:
-                raise conflicts.changed(state.thread)
+                raise fence.changed(state.thread)
         if found.is_derived:
             with suppress(Stale):
                 await changes.store_derived(context, found)

@@ -107,6 +107,8 @@ def may_write(context: Context, state: ThreadState) -> bool:
     # A deletion ends a block's lease, and the block may go on to begin the thread again.
     if lease and (context.run or not state.has_ended(lease.generation)):
         return is_ours(context, state.root)
+    if (run := context.run) and run.number:  # it has ended, and a wrapper had held this write back
+        return state.root.run in (0, run.number)
     heeds = context.run is None and context.settings.on_conflict != "fork"
     return not (heeds and state.root.is_held(clock.now()))
 
@@ -117,6 +119,8 @@ async def require_turn(context: Context, state: ThreadState) -> None:
         return
     if context.run:
         await require_alive(context, state, context.run.generation)
+    if context.lease is None and context.run:
+        raise changed(state.thread)
     if context.lease is None or state.has_ended(context.lease.generation):
         raise busy(state.root, "Try again when its run has ended, or cancel that run.")
     error = note_loss(context.lease, state.root)
@@ -131,6 +135,13 @@ def busy(root: Head, remedy: str, kind: type[ThreadBusyError] = ThreadBusyError)
         f"Thread {brief(root.thread.id)} has been held by a run or a lease since "
         f"{since:%Y-%m-%d %H:%M:%S} UTC. Nothing was stored.",
         remedy=remedy,
+    )
+
+
+def changed(thread: Thread) -> ThreadChangedError:
+    return ThreadChangedError(
+        f"Another run changed thread {brief(thread.id)} after this one read it, so this step was "
+        "not stored. Read the thread again, and repeat the turn if it is still wanted."
     )
 
 

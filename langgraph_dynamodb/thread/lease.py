@@ -14,7 +14,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..aws.expressions import written_by
 from ..aws.failures import ConditionError
@@ -139,29 +141,27 @@ async def give_back(
 async def _renew(context: Context, lease: HeldLease) -> None:
     context, third = replace(context, table=context.table.urgent().hurried()), lease.seconds / 3
     while not lease.lost:
-        await asyncio.sleep(min(_LONGEST_PAUSE, third / 4))
         by_clock = clock.now() + lease.seconds - lease.until / 1000
-        age = max(by_clock, time.monotonic() - lease.stored_at)
-        try:
+        age, lost_in = max(by_clock, time.monotonic() - lease.stored_at), None
+        with suppress(DynamoDBSaverError):  # it is tried again, and the fence holds either way
             if lease.has_left and lease.run is None:
                 await give_back(context, lease)
                 return
-            if (lease.is_block and not lease.has_left) or (lease.run and lease.run.is_active):
-                lost_in = age >= third and await change_if_ours(
-                    context, lease, lambda root: renewed(lease, root)
-                )
-            elif age >= 2 * third:
+            if _is_in_use(lease) and age >= third:
+                lost_in = await change_if_ours(context, lease, partial(renewed, lease))
+            elif not _is_in_use(lease) and age >= 2 * third:
                 lost_in = await change_if_ours(context, lease, _idle)
-                if not (lost_in or (lease.run and lease.run.is_active)):
+                if not (lost_in or _is_in_use(lease)):
                     return
-            else:
-                continue
-        except DynamoDBSaverError:
-            continue  # the fence holds either way
         if lost_in:
             if not lost_in.has_ended(lease.generation):  # a deletion is for the next put to find
                 fence.note_loss(lease, lost_in.root)
             return
+        await asyncio.sleep(min(_LONGEST_PAUSE, third / 4))
+
+
+def _is_in_use(lease: HeldLease) -> bool:
+    return (lease.is_block and not lease.has_left) or bool(lease.run and lease.run.is_active)
 
 
 def _idle(root: Head) -> Head:

@@ -1,5 +1,6 @@
 """Wide and bulky work, on an emulator that has DynamoDB's conflicts, throttling and index lag."""
 
+import asyncio
 import math
 import operator
 import threading
@@ -65,28 +66,22 @@ def test_the_emulator_refuses_a_second_transaction_that_checks_the_same_row(worl
     assert limits.refusals["conflicts"] and len(world.rows("META")) == 2
 
 
-def test_a_lease_is_renewed_while_its_holders_writes_queue(world, saver, wire, limits):
-    config = put(saver, thread())
-    limits.transaction_seconds = 0.05
+def test_a_lease_is_renewed_while_its_holders_checks_queue(world, saver, wire, limits, pool):
+    inner = StateGraph(Results).add_node("one", lambda _: {"results": [1]}).add_edge(START, "one")
+    limits.transaction_seconds, limits.units_per_second = 0.05, None
+    app, rival = fan_out(saver, 40, inner.compile()), world.saver()
     with saver.lease("t", ttl_seconds=1):
-        writers = [
-            threading.Thread(target=saver.put_writes, args=(config, [("n", n)], str(n)))
-            for n in range(40)
-        ]
         wire.take()
-        list(map(threading.Thread.start, writers))
-        rival = world.saver()
-        while any(writer.is_alive() for writer in writers):
+        run = pool.submit(asyncio.run, app.ainvoke({"results": []}, thread()))
+        while not run.done():
             with pytest.raises(ThreadBusyError), rival.lease("t"):
                 pass
             time.sleep(0.1)
     calls = wire.take()
-    last_write = max(place for place, call in enumerate(calls) if call.touches("WRITE"))
-    holder = calls[last_write].body["TransactItems"][-1]["ConditionCheck"]
-    (name,) = holder["ExpressionAttributeValues"].values()
-    renewals = [c for c in calls[:last_write] if c.body.get("Item", {}).get("holder") == name]
-    assert len({call.body["Item"]["until"]["N"] for call in renewals}) >= 3
-    assert len(world.rows("WRITE")) == 40
+    checks = [place for place, call in enumerate(calls) if "begins_with" in str(call.body)]
+    renewals = [c for c in calls[checks[0] : checks[-1]] if "lease" in c.body.get("Item", {})]
+    assert len({call.body["Item"]["lease"]["S"] for call in renewals}) >= 3
+    assert run.result()["results"] == [1] * 40
 
 
 def test_bulk_work_keeps_to_the_pace_of_a_partition(world, saver, wire, limits):

@@ -22,23 +22,23 @@ CATALOG_MUTATIONS = {
         "catalog/test_labels.py::test_a_rename_that_comes_after_a_deletion_does_not_bring_the_thread_back",
     ),
     "the comparison of if_version": (
-        "catalog/versions.py",
+        "runs/blocks.py",
         (" or found.summary.version != wanted", ""),
         "catalog/test_approvals.py::test_a_second_click_does_not_approve_a_question_that_nobody_saw",
     ),
     "a version that a renewal leaves alone": (
-        "catalog/summaries.py",
+        "catalog/status.py",
         ("[meta and meta.address.id, questions]", "[meta and meta.put, questions]"),
         "catalog/test_approvals.py::test_the_version_changes_with_a_turn_and_not_with_upkeep",
     ),
     "listing each interrupt once": (
-        "catalog/summaries.py",
-        ("_id_of(one) or place: one", "place: one"),
+        "catalog/status.py",
+        ("id_of(one) or place: one", "place: one"),
         "catalog/test_approvals.py::test_an_interrupt_in_a_task_is_listed_once",
     ),
     "noticing a breakpoint": (
-        "runs/end.py",
-        ("if paused_at and not run.has_asked:", "if False:"),
+        "checkpoints/writing/put_writes.py",
+        ("await _store(context, address, writes.BREAKPOINT, [], pauses=waits)", "pass"),
         "catalog/test_approvals.py::test_a_static_breakpoint_is_in_the_inbox",
     ),
     "leaving the cursor's own thread out of the next page": (

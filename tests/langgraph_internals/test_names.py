@@ -11,9 +11,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde import types as theirs
 from langgraph.graph import START, StateGraph
-from langgraph.types import Send
+from langgraph.types import Command, Send
 
 from langgraph_dynamodb.langgraph_internals import callers, channels, configs, loops, types
+from tests.support.gates import logs, steps
 from tests.support.graphs import chat, dialogue, nested, said, say, thread
 from tests.support.hosts import Wrapper
 
@@ -144,3 +145,45 @@ def test_a_graph_runs_if_its_loop_is_not_recognized(saver, monkeypatch):
     for text in "ab":
         say(chat(saver, "delta"), text)
     assert said(chat(saver, "delta")) == dialogue("a", "b")
+
+
+@pytest.mark.parametrize("name", loops.LATER_ATTRIBUTES)
+def test_a_loop_has_each_later_attribute_once_it_has_run(name):
+    say(chat(spy := Spy(lambda _: callers.starting_loop())), "a")
+    assert hasattr(spy.seen[0]._loop, name)
+
+
+def test_a_loops_own_threads_are_known():
+    spy = Spy(lambda _: callers.starting_loop())
+    spy.put_writes = lambda *_: spy.seen.append(spy.seen[0]._needs_this_thread())
+    say(chat(spy), "a")
+    assert set(spy.seen[1:]) == {True}
+    assert not spy.seen[0]._needs_this_thread()
+
+
+async def test_an_edit_is_told_from_a_read():
+    app = chat(
+        spy := Spy(lambda config: (callers.is_starting_edit(), configs.is_from_graph(config)))
+    )
+    app.update_state(thread(), {"messages": []}, "answer")
+    await app.aupdate_state(thread("async"), {"messages": []}, "answer")
+    spy.get_tuple(thread())
+    assert spy.seen == [(True, True), (True, True), (False, False)]
+
+
+def test_a_commands_writes_belong_to_the_null_task():
+    say(app := chat(saver := InMemorySaver()), "pay")
+    asked = saver.get_tuple(thread()).config
+    app.invoke(Command(resume="yes"), thread())
+    assert (types.NULL_TASK, "__resume__", "yes") in saver.get_tuple(asked).pending_writes
+
+
+@pytest.mark.parametrize("stops", [{}, {"interrupt_before": ["b"]}, {"interrupt_after": ["a"]}])
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_a_put_can_tell_that_a_breakpoint_follows(stops, durability):
+    saver, told = InMemorySaver(), []
+    saver.put = lambda _, checkpoint, metadata, __: told.append(
+        callers.may_stop_at(checkpoint, metadata)
+    )
+    steps(saver, logs("a"), logs("b"), **stops).invoke({}, thread(), durability=durability)
+    assert told == ([False, False, True] if stops else [False] * 4)

@@ -38,19 +38,19 @@ RUNTIME_MUTATIONS = {
         _PROCESSES + "test_under_gevent_the_application_can_run_its_own_loop",
     ),
     "disowning a parent's leases": (
-        "thread/fence.py",
-        ("    open_leases.clear()\n", "    for one in open_leases:\n        one.renewal = None\n"),
-        _PROCESSES + "test_a_child_forked_inside_a_lease_leaves_the_block_and_the_parent_keeps_it",
+        "runs/blocks.py",
+        (" and block.caller.is_in_this_process", ""),
+        "runtime/test_processes.py::test_a_child_forked_inside_a_lease_leaves_the_block_and_the_parent_keeps_it",
     ),
     "the endpoint of a lease": (
         "thread/fence.py",
-        ("return is_same_endpoint and ", "return "),
-        _PROCESSES + "test_a_lease_fences_its_own_table_and_not_one_of_that_name_elsewhere",
+        ('len({url.rstrip("/") for url in urls if url}) <= 1 and ', ""),
+        "runtime/test_processes.py::test_a_lease_fences_its_own_table_and_not_one_of_that_name_elsewhere",
     ),
     "releasing an abandoned lease": (
         "runner.py",
-        ("        await release_abandoned(self.cache)\n", ""),
-        _PROCESSES + "test_wherever_ctrl_c_falls_no_task_and_no_lease_outlives_close",
+        ("        await finish_abandoned(self.traffic)\n", ""),
+        "runtime/test_processes.py::test_wherever_ctrl_c_falls_no_task_and_no_lease_outlives_close",
     ),
     "a pickled serializer's allowlist": (
         "copying.py",
@@ -83,9 +83,9 @@ RUNTIME_MUTATIONS = {
         _LOAD + "test_parallel_subgraphs_do_not_conflict_on_the_row_that_they_all_check",
     ),
     "a renewal's place ahead of the writes": (
-        "thread/lease.py",
-        ("async with taken.renewing:", "async with taken.writing:"),
-        _LOAD + "test_a_lease_is_renewed_while_its_holders_writes_queue",
+        "thread/fence.py",
+        ("lease.checking if lease and only_checks else nullcontext()", "nullcontext()"),
+        "aws/test_load.py::test_a_lease_is_renewed_while_its_holders_checks_queue",
     ),
     "the wait for a stalled transaction": (
         "aws/table.py",

@@ -11,7 +11,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph_checkpoint_aws import DeferredCheckpointSaver
 
-from langgraph_dynamodb import ThreadBusyError, ThreadDeletedError
+from langgraph_dynamodb import ThreadBusyError, ThreadChangedError, ThreadDeletedError
 from langgraph_dynamodb.runtime import loop
 from tests.support.graphs import chat, dialogue, put, said, say, thread, values
 from tests.support.programs import finishes_quietly, program
@@ -73,7 +73,7 @@ def test_a_child_forked_inside_a_lease_leaves_the_block_and_the_parent_keeps_it(
                 pass
     """
     finishes_quietly(program(world, body))
-    assert saver.get_tuple(thread()) and not world.rows("CONTROL#lease")
+    assert saver.get_thread("t").status == "idle"
 
 
 @pytest.mark.skipif(ELSEWHERE, reason="needs two emulators")
@@ -81,7 +81,7 @@ def test_a_lease_fences_its_own_table_and_not_one_of_that_name_elsewhere(world, 
     with new_world(world.transport) as elsewhere, saver.lease("t"):
         namesake = elsewhere.saver(world.table)
         assert values(namesake, put(namesake, thread(), {"n": 1})) == {"n": 1}
-        world.delete_row(*world.rows("CONTROL#lease"))
+        world.delete_row(*world.rows("HEAD"))
         with pytest.raises(ThreadBusyError):
             put(world.saver(), thread())
 
@@ -121,7 +121,7 @@ def test_wherever_ctrl_c_falls_no_task_and_no_lease_outlives_close(world, saver)
             pass
         saver.close()
         assert loop.wait(background_tasks()) <= before, count
-        assert world.rows("CONTROL#lease") == [], count
+        assert world.rows("HEAD") == [], count
         if interruption.left >= 0:
             break
     assert 50 < count < 999
@@ -169,6 +169,16 @@ def test_behind_a_deferring_saver_a_deleted_threads_id_can_be_used_again(world, 
     turn("b")
     assert said(chat(world.saver())) == dialogue("a", "b")
 
+    with deferred.flush_on_exit():  # the second turn reads from the buffer, and not from the table
+        say(chat(deferred), "c")
+        say(chat(deferred), "d")
+    say(chat(deferred), "overtaken")
+    say(chat(saver), "e")
+    with pytest.raises(ThreadChangedError):
+        deferred.flush()
+    assert said(chat(world.saver())) == dialogue(*"abcde")
+
+    deferred = DeferredCheckpointSaver(saver)
     say(chat(deferred), "begun before the deletion")
     delete()
     with pytest.raises(ThreadDeletedError):

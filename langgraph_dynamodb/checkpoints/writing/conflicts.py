@@ -25,6 +25,7 @@ from ...format.keys import Address, Thread
 from ...langgraph_internals import configs
 from ...operation.context import Context
 from ...runtime import clock
+from ...thread import fence
 from .. import arguments
 from .put_context import Placement, PutContext
 
@@ -60,18 +61,13 @@ def effect_of(
         raise no_such_checkpoint(address.thread)
     is_conflict = not (is_deliberate or address.namespace)
     is_of_graph = context.run is not None or configs.is_from_graph(config)
+    if found.hole and (context.run is None or context.run.end):
+        is_of_graph = False  # a wrapper held the run's checkpoints back, and stores only the last
     if is_conflict and (mode == "raise" or (mode == "wait" and is_of_graph)):
-        raise changed(address.thread)
+        raise fence.changed(address.thread)
     is_wanted_fork = is_deliberate or (found.parent is not None and not is_conflict)
     moves = is_wanted_fork or address.id >= (head.checkpoint_id or "")
     return Effect(moves, head.checkpoint_id if moves and wanted.parent else None, is_conflict)
-
-
-def changed(thread: Thread) -> ThreadChangedError:
-    return ThreadChangedError(
-        f"Another run changed thread {brief(thread.id)} after this one read it, so this step was "
-        "not stored. Read the thread again, and repeat the turn if it is still wanted."
-    )
 
 
 def no_such_checkpoint(thread: Thread) -> ThreadChangedError:

@@ -1,0 +1,106 @@
+"""After a rollback of its latest run, a thread reads and lists as it did before that run."""
+
+from contextlib import suppress
+
+import pytest
+from langgraph.types import Command
+
+from tests.support.gates import logs, pays, steps
+from tests.support.graphs import KINDS, chat, said, say, thread
+
+
+def run(run_id):
+    return thread(user_id="ada") | {"metadata": {"run_id": run_id}}
+
+
+def everything(saver):
+    listings = ({}, {"owner": "ada"}, {"interrupted": True}, {"status": "error"})
+    return list(saver.list(thread())), [list(saver.list_threads(**one)) for one in listings]
+
+
+@pytest.fixture(params=[None, "recent"])
+def saver(world, request):
+    return world.saver(index_name=request.param, owner_key="user_id")
+
+
+def twice(_):
+    return {"log": [pays(5, [])(_)["log"][0], pays(5000, [])(_)["log"][0]]}
+
+
+GRAPHS = {
+    "it finishes": lambda saver: steps(saver, pays(5, [])),
+    "it only asks again": lambda saver: steps(saver, twice),
+    "it fails": lambda saver: steps(
+        saver, lambda _: 1 / (pays(5, [])(_) != {"log": ["$5: oops"]}) and {"log": ["$5: yes"]}
+    ),
+    "in a subgraph": lambda saver: steps(saver, steps(None, twice)),
+    "in a remembering subgraph": lambda saver: steps(saver, steps(True, pays(5, []), logs("b"))),
+}
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_an_answer_is_taken_back(saver, wire, graph, durability):
+    (app := GRAPHS[graph](saver)).invoke({}, run("asks"))
+    before = everything(saver)
+    with suppress(ZeroDivisionError):
+        app.invoke(Command(resume="oops"), run("answers"), durability=durability)
+    wire.take()
+    saver.delete_for_runs(["answers"])
+    assert any(call.op == "Scan" for call in wire.take()) == (not saver._settings.index_name)
+
+    assert everything(saver) == before
+    result = app.invoke(Command(resume="yes"), run("again"))
+    if "__interrupt__" in result:
+        result = app.invoke(Command(resume="no"), run("last"))
+    assert result["log"][0] == "$5: yes"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_turn_is_taken_back(saver, kind):
+    say(app := chat(saver, kind), "a", run("first"))
+    before = everything(saver)
+    say(app, "oops", run("second"))
+    saver.delete_for_runs(["second"])
+    assert everything(saver) == before
+    say(app, "b", run("third"))
+    assert said(app) == ["a", "re: a", "b", "re: b"]
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("stood", ["stopped", "error", "at a breakpoint"])
+def test_the_earlier_status_comes_back(saver, stood):
+    stops = {"interrupt_before": ["b"]} if stood == "at a breakpoint" else {}
+    stream = steps(saver, logs("a"), lambda _: 1 / 0, **stops).stream({}, run("first"))
+    with suppress(ZeroDivisionError):
+        next(stream) if stood == "stopped" else list(stream)
+    stream.close()
+    before = everything(saver)
+    steps(saver, logs("a"), logs("b"), **stops).invoke(None, run("second"))
+    saver.delete_for_runs(["second"])
+    assert everything(saver) == before
+
+
+@pytest.mark.one_transport
+def test_an_answer_that_a_later_run_has_built_on_stays(saver):
+    (app := steps(saver, twice)).invoke({}, run("asks"))
+    app.invoke(Command(resume="yes"), run("first"))
+    final = app.invoke(Command(resume="no"), run("second"))
+    saver.delete_for_runs(["first"])
+    assert app.get_state(thread()).values == final
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("graph", ["it finishes", "in a subgraph"])
+def test_a_rollback_killed_at_each_write_is_finished_by_the_next(world, saver, graph):
+    (app := GRAPHS[graph](saver)).invoke({}, run("asks"))
+    before = everything(saver)
+    app.invoke(Command(resume="oops"), run("answers"))
+    options = {"index_name": saver._settings.index_name}
+    for _ in world.killed_at_each_write(
+        lambda: world.saver(**options).delete_for_runs(["answers"])
+    ):
+        world.saver(**options).delete_for_runs(["answers"])
+        assert everything(saver) == before
