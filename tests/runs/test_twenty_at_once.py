@@ -27,6 +27,7 @@ def test_every_turn_lands_whole_and_in_order(world, saver, send_twenty, kind, du
     assert said(two_steps(saver, kind)) == expected
 
     history = list(saver.list(thread()))
-    assert len(history) == (20 if durability == "exit" else 80)
+    # Under "exit", LangGraph gives a delta thread's first writes an empty checkpoint to belong to.
+    assert len(history) == (20 + (kind == "delta") if durability == "exit" else 80)
     assert [one.parent_config for one in history[:-1]] == [one.config for one in history[1:]]
     assert [one.status for one in saver.list_threads()] == ["idle"]

@@ -6,7 +6,8 @@ import pytest
 
 from langgraph_dynamodb.thread import fence, lease
 from tests.support.graphs import thread
-from tests.support.web import AGENTS, Service, lines_of, turn, until
+from tests.support.web import AGENTS, Gate, Service, lines_of, turn, until
+from tests.support.wire import before
 
 pytestmark = [pytest.mark.peers, pytest.mark.one_transport]
 
@@ -126,9 +127,9 @@ def test_a_stream_that_is_dropped_and_never_closed_frees_the_thread_within_30_se
     assert list(saver.list_threads(status="stalled")) == []
     assert_follows_the_lost_turn(service, saver, service.send("/sync/stream", "next"))
 
-    before = stored(service)
+    earlier = stored(service)
     service.collect_streams()
-    assert service.send("/async/invoke", "last")["lines"] == [*before, *turn("last")]
+    assert service.send("/async/invoke", "last")["lines"] == [*earlier, *turn("last")]
 
 
 @pytest.mark.parametrize("path", ["/sync/stream", "/async/paced"])
@@ -160,3 +161,51 @@ def test_a_message_sent_right_after_a_disconnect_waits_for_the_dropped_stream(
     until(lambda: service.requests_under_way == 1)
     clock.advance(30)
     assert_follows_the_lost_turn(service, saver, sent.result())
+
+
+@pytest.mark.parametrize("service", ["create_agent"], indirect=True)
+def test_at_whichever_request_an_async_stream_is_cancelled_the_thread_is_soon_free(
+    service, world, saver, clock
+):
+    """The clock stands still, so a lease that is not given back would never lapse."""
+    service.send("/async/stream", "first")
+    world.wire.take()
+    service.send("/async/stream", "counted")
+    statuses = set()
+    for count in range(len(world.wire.take())):
+        earlier, gate = stored(service), Gate()
+        gate.opened.clear()
+        world.wire.inject(before(gate.go_through), skip=count)
+        with service.open_stream("/async/stream", f"lost {count}"):
+            gate.reached.wait()
+        until(lambda: service.connections == 0)
+        gate.opened.set()
+        until(lambda: service.requests_under_way == 0 and not fence.held)
+        statuses.add(status(saver))
+
+        lines = service.send("/async/invoke", f"next {count}")["lines"]
+        assert (lines[: len(earlier)], lines[-4:]) == (earlier, turn(f"next {count}"))
+        assert (stored(service), status(saver)) == (lines, "idle")
+    assert statuses == {"idle", "stopped"}
+
+
+@pytest.mark.parametrize("path", ["/sync/stream", "/async/stream"])
+def test_a_client_that_leaves_while_it_waits_does_not_disturb_the_holder(
+    service, world, saver, clients, clock, path
+):
+    gate = service.hold_at("model")
+    holder = clients.submit(service.send, "/async/stream", "first")
+    gate.reached.wait()
+    with service.open_stream(path, "lost"):
+        polls = world.wire.inject(before(lambda: None), "GetItem", times=None)
+        until(lambda: len(polls) > 2)
+    until(lambda: service.connections == 1)
+    gate.opened.set()
+
+    assert holder.result()["lines"] == turn("first")
+    until(lambda: service.requests_under_way == 0)
+    service.collect_streams()
+    until(lambda: status(saver) != "busy")
+    assert status(saver) == ("stopped" if path == "/sync/stream" else "idle")
+    lines = service.send(path, "next")["lines"]
+    assert (lines[:4], lines[-4:]) == (turn("first"), turn("next"))
