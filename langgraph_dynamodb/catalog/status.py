@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..checkpoints.tuples import pending_of
 from ..content.chains import state_of
+from ..errors import CorruptDataError, InvalidInputError
 from ..format import frames, sections
 from ..format.rows import Head, Meta, Write
 from ..format.writes import BREAKPOINT, Pending
@@ -47,8 +48,11 @@ async def status_when_free(
     if any(ERROR in row.channels for row in tasks):
         return "error"
     # No run has said how it ended: it had no lease, or the thread was edited, copied or is old.
-    state = await state_of(context, meta)
-    checkpoint = await asyncio.to_thread(sections.load_checkpoint, context.codec, state.sections)
+    try:
+        held = (await state_of(context, meta)).sections
+        checkpoint = await asyncio.to_thread(sections.load_checkpoint, context.codec, held)
+    except (CorruptDataError, InvalidInputError):  # a summary needs neither the bucket nor the key
+        return "idle"
     return "stopped" if channels.has_work_left(checkpoint) else "idle"
 
 

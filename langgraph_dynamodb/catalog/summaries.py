@@ -145,8 +145,7 @@ async def _assemble(
     updated = max(meta.created if meta else labels.changed if labels else 0, since or 0)
     status: Status = "busy"
     if not root.is_held(now):
-        free = status_when_free(context, root, meta, tasks)
-        status = await _unless_undecodable(thread, free, "idle")
+        status = await status_when_free(context, root, meta, tasks)
     summary = ThreadSummary(
         thread_id=thread.id,
         updated_at=_datetime(updated),
