@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from ..catalog.status import Status
 from ..catalog.summaries import ThreadSummary
 from ..operation.context import Context
 from . import doctor, inspection, leaks, repair, setup, verify
@@ -59,9 +60,13 @@ class Admin:
         return self._runner.iterate(inspection.thread_ids)
 
     def latest_steps(
-        self, filter: Mapping[str, Any], waiting_only: bool, owner: str | None
+        self,
+        filter: Mapping[str, Any],
+        waiting_only: bool,
+        owner: str | None,
+        status: Status | None,
     ) -> Iterator[tuple[ThreadSummary, inspection.Step | None]]:
-        return self._runner.iterate(inspection.latest_steps, filter, waiting_only, owner)
+        return self._runner.iterate(inspection.latest_steps, filter, waiting_only, owner, status)
 
     def find_step(
         self, thread_id: str, namespace: str, checkpoint_id: str | None

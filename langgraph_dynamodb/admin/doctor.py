@@ -16,7 +16,7 @@ from ..aws.expressions import ABSENT, equal, render, starts
 from ..aws.failures import ConditionError, RequestError
 from ..aws.table import INDEX_KEYS, TABLE_KEYS, Check
 from ..format import expiry
-from ..format.keys import Thread, metas_of
+from ..format.keys import IndexKind, Thread, metas_of
 from ..format.rows import Control, Meta
 from ..operation.context import Context
 from ..runtime.concurrency import each
@@ -31,8 +31,13 @@ _SETUP = "Run `langgraph-dynamodb setup` with the same options."
 _AFTER_RESTORE = "Run `verify --repair` and then `rewrite`, unless you have already."
 _IMPOSSIBLE_ETAG = '"' + "0" * 32 + '"'
 _EXPECTED_CODES = ("NoSuchKey", "PreconditionFailed")
+# A policy that names the keys it allows, as a tenant's does, can allow the index without these.
+_QUERY_RUNNING = "dynamodb:Query on the index's RUNNING keys"
 # A role that only runs graphs can do without these.
-_OPTIONAL = {"dynamodb:Scan": "delete_for_runs, verify, and listing threads without an index"}
+_OPTIONAL = {
+    "dynamodb:Scan": "delete_for_runs, verify, and listing threads without an index",
+    _QUERY_RUNNING: "listing stalled and busy threads",
+}
 
 
 class Finding(NamedTuple):
@@ -114,7 +119,7 @@ async def _check_ttl(context: Context) -> Finding:
         return not_checked(error, "TTL", "dynamodb:DescribeTimeToLive")
     if attribute == "ttl":
         return Finding("TTL", "ok", "on, by the attribute ttl")
-    # Without `ttl_seconds` this is only a warning, since just tombstones and leases would pile up.
+    # Without `ttl_seconds` this is only a warning, since little but tombstones would pile up.
     status: Status = "failed" if context.settings.ttl_seconds else "warning"
     if attribute is None:
         return Finding("TTL", status, "off, so expired rows are never removed", _SETUP)
@@ -197,10 +202,13 @@ def _table_probes(context: Context, has_index: bool) -> dict[str, Probe]:
         "dynamodb:ConditionCheckItem": lambda: table.transact([Check(key, never)]),
     }
     if context.settings.index_name and has_index:
-        index_kind = thread.index_partition("RECENT")
-        probes["dynamodb:Query on the index"] = lambda: anext(
-            table.index_entries(index_kind, "0", "~", 1), None
-        )
+
+        def query(kind: IndexKind) -> Probe:
+            partition = thread.index_partition(kind)
+            return lambda: anext(table.index_entries(partition, "0", "~", 1), None)
+
+        probes["dynamodb:Query on the index"] = query("RECENT")
+        probes[_QUERY_RUNNING] = query("RUNNING")
     return probes
 
 

@@ -18,6 +18,7 @@ from langchain_core.runnables import RunnableConfig
 
 from ..catalog.erasure import threads_of
 from ..catalog.listing import list_threads
+from ..catalog.status import Status, open_questions
 from ..catalog.summaries import ThreadSummary
 from ..checkpoints import arguments
 from ..checkpoints.confirmation import current
@@ -125,21 +126,33 @@ def _datetime(when: int) -> datetime:
 
 
 async def _step(context: Context, meta: Meta, rows: Sequence[Write]) -> Step:
+    waiting = await _waiting(context, meta, rows)
+
     async def task(row: Write) -> Task:
-        return await asyncio.to_thread(_task, context, row, await entries_of(context, row))
+        entries = await entries_of(context, row)
+        return await asyncio.to_thread(_task, context, entries, row in waiting)
 
     try:
         return Step(meta, await metadata_of(context, meta), await each(task, rows))
     except UndecodableError:
-        return Step(meta, None, [Task(row.waiting) for row in rows])
+        return Step(meta, None, [Task(row in waiting) for row in rows])
 
 
-def _task(context: Context, row: Write, entries: Sequence[writes.Entry]) -> Task:
+async def _waiting(context: Context, meta: Meta, rows: Sequence[Write]) -> list[Write]:
+    """A task does not wait if a run stored its answer, and then stalled or was stopped."""
+    waiting = [row for row in rows if row.waiting]
+    if meta.address.namespace or not waiting:
+        return waiting
+    root = (await ThreadState.recall(context, meta.thread)).root
+    return open_questions(root, rows) if root.address == meta.address else waiting
+
+
+def _task(context: Context, entries: Sequence[writes.Entry], is_waiting: bool) -> Task:
     wanted = (
         entry for entry in writes.in_force(entries) if entry.channel in (INTERRUPT, ERROR, TASKS)
     )
     signals = [(entry.channel, context.codec.load(entry.value)) for entry in wanted]
-    return Task(row.waiting, entries[0].task_path if entries else "", signals)
+    return Task(is_waiting, entries[0].task_path if entries else "", signals)
 
 
 async def find_step(
@@ -179,10 +192,14 @@ async def history(context: Context, thread_id: str, limit: int | None) -> Histor
 
 
 async def latest_steps(
-    context: Context, filter: Mapping[str, Any], waiting_only: bool, owner: str | None
+    context: Context,
+    filter: Mapping[str, Any],
+    waiting_only: bool,
+    owner: str | None,
+    status: Status | None,
 ) -> AsyncIterator[tuple[ThreadSummary, Step | None]]:
     """The threads of `list_threads`, each with its latest checkpoint if it has one."""
-    summaries = list_threads(context, None, waiting_only or None, None, owner)
+    summaries = list_threads(context, None, waiting_only or None, None, owner, status=status)
     async for page in batches(summaries, _PAGE):
         steps = await each(lambda summary: find_step(context, summary.thread_id), page)
         for summary, step in zip(page, steps, strict=True):

@@ -36,6 +36,7 @@ from ..format.rows import (
     Row,
     Shared,
     Write,
+    counted,
     payload_key,
 )
 from ..format.rows.kinds import span_of
@@ -127,7 +128,7 @@ class _Pass:
         folders = {blob.folder for blob in named if isinstance(blob, Remote)}
         report.borrows_objects = bool(folders - {None, context.settings.bare_table_name})
 
-        tasks = [row for row in rows if isinstance(row, Write) and row.address in intact]
+        tasks = [row for row in _tasks_that_count(rows) if row.address in intact]
         await each(self._check_metadata, intact.values())
         await self._check_values(rows, [*intact.values(), *tasks])
         await each(self._check_task, tasks)
@@ -252,6 +253,15 @@ class _Pass:
     async def _check_history(self, meta: Meta) -> None:
         with self._checking(meta.key):
             await history.histories(self._context, meta, meta.needs)
+
+
+def _tasks_that_count(rows: Sequence[Row]) -> list[Write]:
+    """The WRITE rows, less the mark of a takeover and what the earlier run sent after it."""
+    by_checkpoint: dict[Address, list[Write]] = defaultdict(list)
+    for row in rows:
+        if isinstance(row, Write):
+            by_checkpoint[row.address].append(row)
+    return [task for stored in by_checkpoint.values() for task in counted(stored)]
 
 
 def _base_key(row: Payload) -> Key | None:

@@ -42,7 +42,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [demo.demo, local.local, provision.setup, provision.doctor],
     "Inspect": [threads.threads, history.history, show.show, verify.verify],
-    "Change": [threads.update, removal.prune, removal.delete, removal.delete_owner],
+    "Change": [threads.update, threads.cancel, removal.prune, removal.delete, removal.delete_owner],
     "Move": [archive.backup, archive.restore, migrate.migrate, archive.rewrite],
 }
 for _panel, _commands in _COMMANDS.items():

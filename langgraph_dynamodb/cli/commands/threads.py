@@ -1,4 +1,4 @@
-"""The `threads` and `update` commands: recent threads, the approval inbox, owners and labels."""
+"""The commands that list threads, change their owners and labels, and cancel their runs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ import typer
 from ... import ThreadSummary
 from ...admin.api import Admin
 from ...admin.inspection import Step
+from ...catalog.status import Status
+from ...errors import brief
 from .. import output, summaries
 from ..exits import MISUSED, Failure, no_thread
 from ..options import (
@@ -27,6 +29,9 @@ from ..options import (
 
 Interrupted = Annotated[
     bool, typer.Option("--interrupted", help="Only those that wait for an answer.")
+]
+WantedStatus = Annotated[
+    Status | None, typer.Option("--status", help="Only those that have this status.")
 ]
 Filters = Annotated[
     list[str] | None,
@@ -48,12 +53,14 @@ Keep = Annotated[
     typer.Option("--keep", metavar="SECONDS", help="Its own TTL: seconds, forever or default."),
 ]
 _KEEP_WORDS = {"forever": None, "default": "default"}
+_STYLES = {"interrupted": output.NOTABLE, "stalled": output.BAD, "error": output.BAD}
 
 
 @connected
 def threads(
     connection: Connection,
     interrupted: Interrupted = False,
+    status: WantedStatus = None,
     filters: Filters = None,
     owner: Owner = None,
     limit: Limit = 20,
@@ -63,7 +70,7 @@ def threads(
     """List threads, most recently active first."""
     wanted = dict(map(condition, filters or ()))
     with connection.saver() as saver, output.progress("Listing") as advance:
-        found, stream = [], Admin(saver).latest_steps(wanted, interrupted, owner)
+        found, stream = [], Admin(saver).latest_steps(wanted, interrupted, owner, status)
         for summary, step in islice(stream, None if everything else limit + 1):
             found.append(_described(summary, step))
             advance()
@@ -73,6 +80,8 @@ def threads(
         output.say_json({"threads": found, "more": has_more})
     elif found:
         _print(found)
+    elif status:
+        output.say(f"No thread with the status {status} was found.")
     else:
         output.say("No thread is waiting." if interrupted else "No threads were found.")
     if has_more and not as_json:
@@ -111,6 +120,22 @@ def update(
         _print([described])
 
 
+@connected
+def cancel(connection: Connection, thread_id: ThreadId, as_json: AsJson = False) -> None:
+    """End a thread's run, or keep a stalled one from being resumed."""
+    with connection.saver() as saver:
+        was_cancelled, summary = saver.cancel(thread_id), saver.get_thread(thread_id)
+    if not (was_cancelled or summary):
+        raise no_thread(thread_id)
+    status = summary.status if summary else None  # a first run may have stored nothing yet
+    if as_json:
+        output.say_json({"thread_id": thread_id, "cancelled": was_cancelled, "status": status})
+    else:
+        done = "Cancelled the run on" if was_cancelled else "There is no run to cancel on"
+        now = f"Its status is {status}." if status else "It has no checkpoint."
+        output.say(f"{done} thread {brief(thread_id)}. {now}")
+
+
 def condition(given: str, flag: str = "--filter") -> tuple[str, Any]:
     key, equals, value = given.partition("=")
     if not (key and equals):
@@ -134,20 +159,23 @@ def _described(summary: ThreadSummary, step: Step | None) -> dict[str, Any]:
         "owner": summary.owner,
         "labels": summary.labels,
         "status": summary.status,
+        "stalls": summary.stalls,
         "version": summary.version,
     }
 
 
 def _print(found: list[dict[str, Any]]) -> None:
     """The id comes last and whole, so that it can be copied however long it is."""
-    output.say(f"{'UPDATED (UTC)':19}  {'STEP':>4}  THREAD", output.QUIET)
+    output.say(f"{'UPDATED (UTC)':19}  {'STEP':>4}  {'STATUS':11}  THREAD", output.QUIET)
     for thread in found:
         updated = output.when(datetime.fromisoformat(thread["updated_at"]))
         step = summaries.inline((thread["metadata"] or {}).get("step", "?"), 8).strip('"')
         output.say_whole(
-            output.text(f"{updated}  {step:>4}  ") + output.text(thread["thread_id"], "bold")
+            output.text(f"{updated}  {step:>4}  ")
+            + output.text(f"{thread['status']:11}  ", _STYLES.get(thread["status"], ""))
+            + output.text(thread["thread_id"], "bold")
         )
-        for name in ("owner", "labels"):
+        for name in ("stalls", "owner", "labels"):
             if thread[name]:
                 shown = summaries.inline(thread[name], 300)
                 output.say_cut(output.text(f"{name:>25}  {shown}", output.QUIET))
