@@ -146,7 +146,7 @@ Resources:
             Dimensions: !Ref VectorDimensions
             DistanceFunction: COSINE
         - !Ref AWS::NoValue
-      # On even without ttl_seconds: tombstones and leases expire too.
+      # On even without ttl_seconds: tombstones expire too, as does a row that holds only a lease.
       TimeToLiveSpecification: {AttributeName: ttl, Enabled: true}
       PointInTimeRecoverySpecification:
         PointInTimeRecoveryEnabled: !Ref PointInTimeRecovery

@@ -51,7 +51,7 @@ resource "aws_dynamodb_table" "this" {
     }
   }
 
-  # On even without ttl_seconds: tombstones and leases expire too.
+  # On even without ttl_seconds: tombstones expire too, as does a row that holds only a lease.
   ttl {
     attribute_name = "ttl"
     enabled        = true

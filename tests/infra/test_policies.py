@@ -1,12 +1,17 @@
 """Each policy grants what its role's requests need, and nothing that none of them does."""
 
+import sys
 from fnmatch import fnmatchcase
 
+import pytest
 from langgraph.types import Command
 
+from langgraph_dynamodb import RunCancelledError, StorageError
 from langgraph_dynamodb.cli import main
+from tests.archive import runs
 from tests.support import contract
-from tests.support.graphs import chat, noise, put, say, thread
+from tests.support import wire as faults
+from tests.support.graphs import chat, noise, put, said, say, thread
 
 
 def needs(stack, call):
@@ -34,7 +39,24 @@ def assert_fit(stack, role):
     assert grants - {grant for grant, _ in met} == set(), "granted, and never needed"
 
 
+def stall_cancel_and_resume(saver):
+    config = thread("unfinished")
+    with pytest.raises(SystemExit):
+        say(runs.answering(saver, sys.exit), "hello", config)
+    (found,) = saver.list_threads(status="stalled")
+    with saver.lease(found.thread_id, if_version=found.version):
+        assert list(saver.list_threads(status="busy"))
+        chat(saver).invoke(None, config)
+    with pytest.raises(RunCancelledError):
+        say(runs.answering(saver, lambda: saver.cancel("unfinished")), "stop", config)
+    say(chat(saver), "take over", config)
+    saver.delete_thread("unfinished")
+    with saver.lease("never stored"):
+        pass
+
+
 def run_application(saver):
+    stall_cancel_and_resume(saver)
     app, config = chat(saver), thread("policies")
     with saver.lease("policies"):
         app.invoke({"messages": [("user", "hello")], "document": noise(400_000)}, config)
@@ -88,6 +110,31 @@ def test_the_operator_policy_fits_those_methods_with_setup_doctor_verify_and_bac
         assert main([command, *options.split()]) == 0
 
     assert_fit(stack, "operator")
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("index", [None, "recent"])
+def test_a_role_that_only_reads_gets_states_and_listings(world, wire, clock, index):
+    world.saver(index_name=index)
+    runs.taken_over(world, "idle", clock)
+    runs.cancelled(world, "stopped", clock)
+    runs.stalled(world, "stalled", clock)
+    runs.leased(world, "busy", clock)
+    runs.only_leased(world, "unlisted", clock)
+    reads = {"GetItem", "BatchGetItem", "Query", *([] if index else ["Scan"])}
+    refused = wire.inject(faults.denied, lambda call: call.op not in reads, times=None)
+    app = chat(saver := world.saver(index_name=index))
+
+    for status in ("idle", "stopped", "stalled", "busy"):
+        assert said(app, thread(status))[0] == "hi"
+        assert list(app.get_state_history(thread(status)))
+        assert saver.get_thread(status).status == status
+        assert [found.thread_id for found in saver.list_threads(status=status)] == [status]
+    assert said(app, thread("unlisted")) == []
+    assert len(list(saver.list_threads())) == 4 and list(saver.list(None))
+    assert refused == []
+    with pytest.raises(StorageError):
+        say(app, "hi", thread("idle"))
 
 
 def test_the_key_is_usable_only_through_dynamodb_and_s3(full):

@@ -82,6 +82,7 @@ def test_it_allows_a_tenants_requests_and_none_of_anothers(world, wire):
 
     calls = [call for call in wire.take() if call.op != "GetBucketLifecycleConfiguration"]
     assert [call.op for call in calls if not is_allowed(world, "acme", call)] == []
+    assert any("RUNNING#acme#" in str(call.body) for call in calls if "IndexName" in call.body)
     for other in ("acm", "acme2"):
         assert [call.op for call in calls if is_allowed(world, other, call)] == []
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -6,10 +8,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from langgraph_dynamodb import InvalidInputError
+from langgraph_dynamodb import InvalidInputError, ThreadBusyError
 from langgraph_dynamodb.runtime import telemetry
+from tests.archive import runs
 from tests.support import wire as faults
-from tests.support.graphs import begin_run, noise, put, thread
+from tests.support.graphs import begin_run, chat, noise, put, say, thread
 
 
 @pytest.fixture
@@ -90,6 +93,38 @@ def test_metrics_add_up_the_savers_and_the_stores_operations(world, saver, wire,
         "store_batch": 2,
     }
     assert points("bytes_read")["store_batch"].value > 0
+
+
+def totals(points):
+    return {operation: point.value for operation, point in points.items()}
+
+
+def test_a_run_that_finds_its_thread_held_counts_as_one_wait(world, clock, points):
+    runs.leased(world, "t", clock)
+    with pytest.raises(ThreadBusyError):
+        say(chat(world.saver(wait_seconds=0.2)), "again")
+    assert totals(points("waits")) == {"start_run": 1}
+
+
+def test_a_stall_counts_when_its_run_is_drained_or_another_finds_it_dead(
+    world, saver, clock, points
+):
+    with pytest.raises(SystemExit):
+        say(runs.answering(saver, sys.exit), "hi", thread("drained"))
+    runs.stalled(world, "dead", clock)
+    runs.stalled(world, "dead too", clock)
+    for name in ("drained", "dead"):
+        chat(saver).invoke(None, thread(name))
+    with saver.lease("dead too"):
+        chat(saver).invoke(None, thread("dead too"))
+    assert totals(points("stalls")) == {"end_run": 1, "start_run": 1, "acquire_lease": 1}
+
+
+def test_a_cancellation_counts_only_if_it_ended_something(world, saver, clock, points):
+    runs.cancelled(world, "t", clock)
+    assert not saver.cancel("t")
+    assert totals(points("cancellations")) == {"cancel": 1}
+    assert points("duration")["cancel"].count == 2
 
 
 def test_a_failures_duration_has_its_type_and_no_content(world, saver, points):
