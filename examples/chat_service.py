@@ -2,23 +2,32 @@
 
     make chat   # serves it on an emulator, with a scripted model
 
-    curl -H 'X-User: ada' --json '{"text": "remember I like tea"}' 127.0.0.1:8000/threads
-    curl -H 'X-User: ada' --json '{"text": "pay Acme"}' 127.0.0.1:8000/threads
+    curl -NH 'X-User: ada' --json '{"text": "remember I like tea"}' 127.0.0.1:8000/threads
+    curl -NH 'X-User: ada' --json '{"text": "pay Acme"}' 127.0.0.1:8000/threads
     curl -H 'X-User: ada' 127.0.0.1:8000/threads
+
+An answer is streamed as lines of JSON: one for each piece of its text, and then one with the whole
+thread, or with an error. A Stop button posts to /threads/<id>/stop, which any server can take, and
+closes the stream. Messages that come at once take turns, and a run whose server died is resumed.
 
 For the real thing, give `build_app` a `DynamoDBSaver` with `OPTIONS` and a `DynamoDBStore`, call a
 model in `reply`, and have `current_user` check a session instead of believing a header.
 """
 
 import argparse
+import asyncio
+import json
+import logging
 import uuid
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated
 
 import uvicorn
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Query, Request
-from fastapi.responses import JSONResponse
-from langchain_core.messages import AIMessage, HumanMessage
+from fastapi.responses import JSONResponse, StreamingResponse
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import BaseStore
@@ -26,19 +35,25 @@ from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import (
     InvalidInputError,
+    RunCancelledError,
+    StorageError,
     ThreadBusyError,
     ThreadDeletedError,
     ThreadOwnerError,
 )
 from langgraph_dynamodb.local import local_saver, local_store
 
-OPTIONS = {"owner_key": "user_id", "on_conflict": "raise"}
+OPTIONS = {"owner_key": "user_id", "index_name": "recent"}
 STATUSES = {
     InvalidInputError: 400,
     ThreadOwnerError: 404,
     ThreadDeletedError: 404,
     ThreadBusyError: 409,  # also ThreadChangedError, which derives from it
 }
+MOST_STALLS = 3  # a step that has killed this many workers in a row is left for a person
+RECOVERY_SECONDS = 10
+
+logger = logging.getLogger("chat")
 
 
 def facts_of(store, user):
@@ -48,18 +63,24 @@ def facts_of(store, user):
     return sorted(item.value["text"] for item in found)
 
 
-def reply(state: MessagesState, config: RunnableConfig, store: BaseStore):
+async def speak(text):
+    """LangGraph streams this model's answer as it would a real one's."""
+    return await FakeListChatModel(responses=[text], sleep=0.005).ainvoke("")
+
+
+async def reply(state: MessagesState, config: RunnableConfig, store: BaseStore):
     """Stands in for a model with two tools: one that remembers, and one that needs approval."""
     user, message = config["configurable"]["user_id"], state["messages"][-1]
     match message.text.partition(" "):
         case "remember", _, fact if fact:
-            store.put(("users", user), message.id, {"text": fact})
+            await store.aput(("users", user), message.id, {"text": fact})
             text = "I will remember that."
         case "pay", _, payee if payee:
             text = f"I paid {payee}." if interrupt(f"Pay {payee}?") else "I did not pay."
         case _:
-            text = f"What I know about you: {'; '.join(facts_of(store, user)) or 'nothing'}."
-    return {"messages": [AIMessage(text)]}
+            facts = await asyncio.to_thread(facts_of, store, user)
+            text = f"What I know about you: {'; '.join(facts) or 'nothing'}."
+    return {"messages": [await speak(text)]}
 
 
 def current_user(x_user: Annotated[str, Header(pattern=r"^[\w-]{1,64}$")]):
@@ -92,9 +113,57 @@ def config_of(thread_id, user):
     return {"configurable": {"thread_id": thread_id, "user_id": user}}
 
 
+async def resume_stalled(saver, graph):
+    """Finishes the runs whose server died. Every server may call it: one gets each thread."""
+    async for found in saver.alist_threads(status="stalled"):
+        if found.stalls >= MOST_STALLS:
+            continue
+        try:
+            with suppress(ThreadBusyError):
+                async with saver.alease(found.thread_id, if_version=found.version):
+                    await graph.ainvoke(None, config_of(found.thread_id, found.owner))
+        except Exception:
+            logger.exception("Thread %s failed when it was resumed.", found.thread_id)
+
+
+async def keep_resuming(saver, graph, closing):
+    while not closing.is_set():
+        try:
+            await resume_stalled(saver, graph)
+        except StorageError:
+            logger.exception("The stalled threads could not be listed.")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(closing.wait(), RECOVERY_SECONDS)
+
+
+async def streamed(events):
+    """Waits for the first event, so that a run that is refused gets an HTTP status."""
+    first = await anext(events)
+
+    async def lines():
+        async with aclosing(events):
+            yield json.dumps(first) + "\n"
+            try:
+                async for event in events:
+                    yield json.dumps(event) + "\n"
+            except tuple(STATUSES) as error:
+                yield json.dumps({"error": str(error)}) + "\n"
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
 def build_app(saver, store):
     builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
-    graph, app = builder.compile(checkpointer=saver, store=store), FastAPI()
+    graph = builder.compile(checkpointer=saver, store=store)
+
+    @asynccontextmanager
+    async def lifespan(app):
+        recovery = asyncio.create_task(keep_resuming(saver, graph, closing := asyncio.Event()))
+        yield
+        closing.set()  # to cancel the task would leave its run stopped, which nobody resumes
+        await recovery
+
+    app = FastAPI(lifespan=lifespan)
 
     def refuse(request: Request, error: Exception):
         status = next(code for kind, code in STATUSES.items() if isinstance(error, kind))
@@ -122,10 +191,22 @@ def build_app(saver, store):
         messages = [{"from": m.type, "text": m.text} for m in state.values.get("messages", [])]
         return entry(summary) | {"messages": messages}
 
-    def run(given, thread_id, user, if_version=None):
-        with saver.lease(thread_id, if_version=if_version):
-            graph.invoke(given, config_of(thread_id, user))
-        return conversation(owned(thread_id, user))
+    async def run(given, thread_id, user, if_version=None):
+        """A run takes the thread's lease by itself. A block is needed only to check the version."""
+        config = config_of(thread_id, user)
+        turn = (
+            nullcontext() if if_version is None else saver.alease(thread_id, if_version=if_version)
+        )
+        with suppress(RunCancelledError):  # the last event says that the thread is stopped
+            async with (
+                turn,
+                aclosing(graph.astream(given, config, stream_mode="messages")) as answer,
+            ):
+                async for piece, _ in answer:
+                    yield {"id": thread_id, "text": piece.text}
+        if (summary := await saver.aget_thread(thread_id)) is None:
+            raise ThreadDeletedError("You have no such thread.")
+        yield {"thread": await asyncio.to_thread(conversation, summary)}
 
     @app.get("/threads")
     def sidebar(user: User, after: str | None = None, limit: int = Query(20, ge=1, le=100)):
@@ -134,25 +215,29 @@ def build_app(saver, store):
         return {"threads": [entry(summary) for summary in page], "after": after}
 
     @app.post("/threads")
-    def begin(text: Text, user: User):
+    async def begin(text: Text, user: User):
         thread_id = str(uuid.uuid4())
-        saver.update_thread(thread_id, owner=user, labels={"title": text[:40]})
-        return run({"messages": [HumanMessage(text)]}, thread_id, user)
+        await saver.aupdate_thread(thread_id, owner=user, labels={"title": text[:40]})
+        return await streamed(run({"messages": [HumanMessage(text)]}, thread_id, user))
 
     @app.get("/threads/{thread_id}")
     def show(thread_id: str, user: User):
         return conversation(owned(thread_id, user))
 
-    @app.post("/threads/{thread_id}/messages")
-    def send(thread_id: str, text: Text, user: User):
-        version = settled(thread_id, user).version
-        return run({"messages": [HumanMessage(text)]}, thread_id, user, version)
+    @app.post("/threads/{thread_id}/messages", dependencies=[Depends(settled)])
+    async def send(thread_id: str, text: Text, user: User):
+        return await streamed(run({"messages": [HumanMessage(text)]}, thread_id, user))
 
     @app.post("/threads/{thread_id}/decision")
-    def decide(thread_id: str, decision: Decision, user: User):
-        if not owned(thread_id, user).interrupts:
+    async def decide(thread_id: str, decision: Decision, found: Annotated[object, Depends(owned)]):
+        if not found.interrupts:
             raise HTTPException(409, "This thread has no question.")
-        return run(Command(resume=decision.approved), thread_id, user, decision.version)
+        answer = Command(resume=decision.approved)
+        return await streamed(run(answer, thread_id, found.owner, decision.version))
+
+    @app.post("/threads/{thread_id}/stop", dependencies=[Depends(owned)])
+    def stop(thread_id: str):
+        return {"stopped": saver.cancel(thread_id)}
 
     @app.put("/threads/{thread_id}/title")
     def rename(thread_id: str, title: Title, user: User):

@@ -5,20 +5,26 @@
     POST /decisions  {"payment_id", "version", "approved"}  answers one
 
 A double click pays once. The lease turns away a click that comes while the first is at work, and
-the thread's version gives away one that comes after the first has finished.
+the thread's version gives away one that comes after the first has finished. `resume_stalled`
+runs on a schedule, and finishes the payments whose invocation died or timed out.
 
 `make lambda` builds it, and template.yaml deploys it: see docs/infrastructure.md.
 """
 
 import base64
 import json
+import logging
 import os
-from typing import TypedDict
+from contextlib import suppress
+from typing import Annotated, TypedDict
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import DynamoDBSaver, InvalidInputError, ThreadBusyError, ThreadChangedError
+
+MOST_STALLS = 3  # a step that has killed this many invocations in a row is left for a person
+MILLISECONDS_FOR_ONE = 30_000  # a payment that a timeout cut short would count as stalled again
 
 
 def transfer(payee, dollars, *, idempotency_key):
@@ -29,42 +35,62 @@ def transfer(payee, dollars, *, idempotency_key):
     print(f"Paid ${dollars} to {payee} for {idempotency_key}.")
 
 
-class Payment(TypedDict):
-    payee: str
-    dollars: int
+class Payment(TypedDict, total=False):
+    order: Annotated[dict, lambda first, again: first or again]  # a repeat cannot change it
     status: str
 
 
 def review(state):
-    approved = interrupt({"payee": state["payee"], "dollars": state["dollars"]})
-    return {"status": "approved" if approved else "rejected"}
+    return {"status": "approved" if interrupt(state["order"]) else "rejected"}
 
 
 def pay(state, config):
-    transfer(state["payee"], state["dollars"], idempotency_key=config["configurable"]["thread_id"])
+    payee, dollars = state["order"]["payee"], state["order"]["dollars"]
+    transfer(payee, dollars, idempotency_key=config["configurable"]["thread_id"])
     return {"status": "paid"}
 
 
+def next_step(state):
+    """A run that starts a payment again finds it decided, and does not ask a second time."""
+    return {None: "review", "approved": "pay"}.get(state.get("status"), END)
+
+
 # Made once, so that warm invocations share connections and caches.
-saver = DynamoDBSaver(os.environ["CHECKPOINT_TABLE"], index_name=os.environ["CHECKPOINT_INDEX"])
+saver = DynamoDBSaver(
+    os.environ["CHECKPOINT_TABLE"],
+    index_name=os.environ["CHECKPOINT_INDEX"],
+    wait_seconds=10,  # well within the function's timeout
+)
 graph = (
     StateGraph(Payment)
     .add_node(review)
     .add_node(pay)
-    .add_edge(START, "review")
-    .add_conditional_edges("review", lambda state: "pay" if state["status"] == "approved" else END)
+    .add_conditional_edges(START, next_step)
+    .add_conditional_edges("review", next_step)
     .compile(checkpointer=saver)
 )
 
 
+def config_of(payment_id):
+    return {"configurable": {"thread_id": payment_id}}
+
+
+def status_of(state):
+    return {"status": state.get("status", "waiting")}
+
+
+def run_if_unchanged(given, payment_id, version):
+    """A run takes the thread's lease by itself. The block is there to check the version."""
+    with saver.lease(payment_id, if_version=version):
+        return graph.invoke(given, config_of(payment_id), durability="sync")
+
+
 def start(payment_id, payee, dollars):
-    config = {"configurable": {"thread_id": payment_id}}
-    with saver.lease(payment_id):
-        state = graph.get_state(config).values
-        if not state:  # else the request was sent twice
-            payment = {"payee": payee, "dollars": dollars, "status": "waiting"}
-            state = graph.invoke(payment, config, durability="sync")
-    return 202, {"status": state["status"]}
+    state = graph.get_state(config_of(payment_id)).values
+    if not state.get("order"):  # else the request was sent twice
+        order = {"payee": payee, "dollars": dollars}
+        state = graph.invoke({"order": order}, config_of(payment_id), durability="sync")
+    return 202, status_of(state)
 
 
 def inbox():
@@ -76,18 +102,17 @@ def inbox():
 
 
 def decide(payment_id, version, approved):
-    config = {"configurable": {"thread_id": payment_id}}
     try:
-        with saver.lease(payment_id, if_version=version):
-            state = graph.invoke(Command(resume=approved), config, durability="sync")
+        state = run_if_unchanged(Command(resume=approved), payment_id, version)
     except ThreadChangedError:
-        with saver.lease(payment_id):
-            found = graph.get_state(config)
-            if found.interrupts or not found.values:
-                return 404, {"error": "No such question is waiting."}
-            # It has been answered. If that invocation died before the end, this one finishes.
-            state = graph.invoke(None, config, durability="sync") if found.next else found.values
-    return 200, {"status": state["status"]}
+        found = saver.get_thread(payment_id)
+        if found is None or found.interrupts:
+            return 404, {"error": "No such question is waiting."}
+        if found.status == "stopped":
+            return 409, {"error": "This payment was cancelled."}
+        # It has been answered. If that invocation failed before the end, this one finishes.
+        state = run_if_unchanged(None, payment_id, found.version)
+    return 200, status_of(state)
 
 
 ROUTES = {
@@ -119,3 +144,24 @@ def handler(event, context):
         status, reply = 409, {"error": "This payment is being worked on. Try again."}
     headers = {"content-type": "application/json"}
     return {"statusCode": status, "headers": headers, "body": json.dumps(reply)}
+
+
+def resume_stalled(event, context):
+    """Fails at its end if a payment needs a person, which sets off the template's alarm."""
+    resumed, unfinished = [], []
+    for found in saver.list_threads(status="stalled"):
+        if context.get_remaining_time_in_millis() < MILLISECONDS_FOR_ONE:
+            break  # the next invocation takes the rest
+        if found.stalls >= MOST_STALLS:
+            unfinished.append(found.thread_id)
+            continue
+        try:
+            with suppress(ThreadBusyError):  # another invocation has taken it
+                run_if_unchanged(None, found.thread_id, found.version)
+                resumed.append(found.thread_id)
+        except Exception:
+            logging.exception("Payment %s failed when it was resumed.", found.thread_id)
+            unfinished.append(found.thread_id)
+    if unfinished:
+        raise RuntimeError(f"These payments could not be finished: {', '.join(unfinished)}.")
+    return {"resumed": resumed}

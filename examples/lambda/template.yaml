@@ -14,6 +14,24 @@ Parameters:
     Description: As in that stack.
     Type: String
     Default: recent
+  AlarmTopicArn:
+    Description: An SNS topic to tell when a stalled payment cannot be finished. Empty for no alarm.
+    Type: String
+    Default: ""
+
+Conditions:
+  HasAlarm: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+
+Globals:
+  Function:
+    # `make lambda` builds the functions' folder, for this runtime and architecture.
+    Runtime: python3.13
+    Architectures: [x86_64]
+    MemorySize: 1024
+    Environment:
+      Variables:
+        CHECKPOINT_TABLE: !Ref TableName
+        CHECKPOINT_INDEX: !Ref IndexName
 
 Resources:
   # Callers sign their requests with AWS credentials that are allowed execute-api:Invoke.
@@ -25,18 +43,10 @@ Resources:
   Function:
     Type: AWS::Serverless::Function
     Properties:
-      # `make lambda` builds this folder, for this runtime and architecture.
       CodeUri: ../../dist/lambda
-      Runtime: python3.13
-      Architectures: [x86_64]
       Handler: handler.handler
-      MemorySize: 1024
       Timeout: 29  # the API gives up after 30 seconds
       Policies: [!Ref ApplicationPolicyArn]
-      Environment:
-        Variables:
-          CHECKPOINT_TABLE: !Ref TableName
-          CHECKPOINT_INDEX: !Ref IndexName
       Events:
         Start:
           Type: HttpApi
@@ -47,6 +57,37 @@ Resources:
         Decide:
           Type: HttpApi
           Properties: {ApiId: !Ref Api, Method: POST, Path: /decisions}
+
+  # Finishes the payments whose invocation died or timed out.
+  Recovery:
+    Type: AWS::Serverless::Function
+    Properties:
+      CodeUri: ../../dist/lambda
+      Handler: handler.resume_stalled
+      Timeout: 120
+      Policies: [!Ref ApplicationPolicyArn]
+      EventInvokeConfig: {MaximumRetryAttempts: 0}  # the schedule repeats it
+      Events:
+        EachMinute:
+          Type: Schedule
+          Properties: {Schedule: rate(1 minute)}
+
+  UnfinishedPayments:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarm
+    Properties:
+      AlarmDescription: A stalled payment could not be finished. The function's log names it.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions:
+        - {Name: FunctionName, Value: !Ref Recovery}
+      Statistic: Sum
+      Period: 300
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopicArn]
 
 Outputs:
   Url:

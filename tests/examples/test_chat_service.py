@@ -1,5 +1,6 @@
 """Starts the example as its one command does, and drives it over HTTP."""
 
+import json
 import re
 import subprocess
 import sys
@@ -26,14 +27,21 @@ def url():
             service.kill()
 
 
+def events(reply):
+    return [json.loads(line) for line in reply.raise_for_status().iter_lines()]
+
+
 class Person(httpx.Client):
     def __init__(self, url):
         headers = {"X-User": uuid.uuid4().hex}
         super().__init__(base_url=url, headers=headers, trust_env=False, timeout=60)
 
     def say(self, text, chat=None):
+        return self.hears(text, chat)[-1]["thread"]
+
+    def hears(self, text, chat=None):
         path = f"/threads/{chat['id']}/messages" if chat else "/threads"
-        return self.post(path, json={"text": text}).raise_for_status().json()
+        return events(self.post(path, json={"text": text}))
 
     def decide(self, chat, approved=True):
         decision = {"version": chat["version"], "approved": approved}
@@ -68,6 +76,14 @@ def test_the_sidebar_is_paged_newest_first_and_shows_new_titles(ada, bob):
     assert ada.get("/threads", params={"after": "nonsense"}).status_code == 400
 
 
+def test_messages_that_come_at_once_take_turns(ada):
+    chat, texts = ada.say("hi"), ["remember a", "remember b", "remember c"]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda text: ada.say(text, chat), texts))
+    later = ada.sees(chat)[2:]
+    assert (sorted(later[::2]), later[1::2]) == (texts, ["I will remember that."] * 3)
+
+
 def test_nobody_else_reaches_a_thread(ada, bob):
     chat = ada.say("pay Acme")
     path = f"/threads/{chat['id']}"
@@ -77,8 +93,9 @@ def test_nobody_else_reaches_a_thread(ada, bob):
         bob.put(f"{path}/title", json={"title": "mine"}),
         bob.post(f"{path}/branches"),
         bob.decide(chat),
+        bob.post(f"{path}/stop"),
     ]
-    assert [reply.status_code for reply in replies] == [404] * 5
+    assert [reply.status_code for reply in replies] == [404] * 6
     assert ada.get(path).json() == chat
 
 
@@ -99,7 +116,7 @@ def test_a_waiting_question_is_neither_dropped_nor_branched(ada):
     path = f"/threads/{chat['id']}"
     replies = [ada.post(f"{path}/messages", json={"text": "hi"}), ada.post(f"{path}/branches")]
     assert [reply.status_code for reply in replies] == [409, 409]
-    assert ada.decide(ada.decide(chat).raise_for_status().json()).status_code == 409
+    assert ada.decide(events(ada.decide(chat))[-1]["thread"]).status_code == 409
 
 
 def test_a_branch_goes_on_by_itself(ada):

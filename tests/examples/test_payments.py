@@ -3,10 +3,12 @@ import json
 import os
 import runpy
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -40,8 +42,19 @@ class Function:
         reply = self.module.handler({"routeKey": route, "body": json.dumps(body)}, None)
         return reply["statusCode"], json.loads(reply["body"])
 
-    def start(self):
-        return self("POST /payments", payment_id="p1", payee="Acme", dollars=120)
+    def start(self, payment_id="p1", dollars=120):
+        return self("POST /payments", payment_id=payment_id, payee="Acme", dollars=dollars)
+
+    def on_schedule(self, seconds_left=120):
+        context = SimpleNamespace(get_remaining_time_in_millis=lambda: seconds_left * 1000)
+        name = deployed("Recovery")[0]["Handler"].removeprefix("handler.")
+        return getattr(self.module, name)({}, context)
+
+    def stall(self, payment_id="p1"):
+        """Approves the one payment in the inbox, and is shut down before it has paid."""
+        self.module.transfer = lambda *_, **__: sys.exit()
+        with pytest.raises(SystemExit):
+            self("POST /decisions", **self.click() | {"payment_id": payment_id})
 
     def click(self, approved=True):
         """What an approver's browser sends, for the one payment in the inbox."""
@@ -108,6 +121,61 @@ def test_another_click_finishes_a_payment_whose_invocation_died(functions, paid)
     assert paid == [("Acme", 120)]
 
 
+def test_a_start_that_is_overtaken_by_its_repeat_and_the_approval_asks_nothing(functions, paid):
+    first, second = functions
+    assert first("POST /decisions", **first.click(approved=False))[0] == 200
+    get_state = second.module.graph.get_state
+
+    def overtaken(config):
+        state = get_state(config)
+        first.start("p2")
+        first("POST /decisions", **first.click() | {"payment_id": "p2"})
+        return state
+
+    second.module.graph.get_state = overtaken
+    assert second.start("p2", dollars=999) == (202, {"status": "paid"})
+    assert (second("GET /inbox"), paid) == ((200, []), [("Acme", 120)])
+
+
+def test_the_schedule_finishes_a_payment_whose_invocation_was_killed(world, functions, paid, clock):
+    first, second = functions
+    thaws = []
+    first.module.transfer = lambda *_, **__: thaws.append(world.freeze())
+    first("POST /decisions", **first.click())
+    thaws[0]()  # the table is as the invocation would have left it, had it died there
+    assert second.on_schedule() == {"resumed": []}
+    clock.advance(31)
+    assert second.on_schedule(seconds_left=5) == {"resumed": []}
+    assert [second.on_schedule(), second.on_schedule()] == [{"resumed": ["p1"]}, {"resumed": []}]
+    assert (second.start(), paid) == ((202, {"status": "paid"}), [("Acme", 120)])
+
+
+def test_the_schedule_goes_on_past_payments_that_it_cannot_finish_and_names_them(functions, paid):
+    first, second = functions
+    first.stall()
+    for name in ("broken", "deadly"):
+        first.start(name)
+        first.stall(name)
+    for _ in range(first.module.MOST_STALLS - 1):
+        with pytest.raises(SystemExit):
+            first.on_schedule()
+    second.module.transfer = lambda *_, idempotency_key: (
+        1 / 0 if idempotency_key == "broken" else paid.append(idempotency_key)
+    )
+    with pytest.raises(RuntimeError, match="could not be finished: deadly, broken"):
+        second.on_schedule()
+    assert paid == ["p1"]
+
+
+def test_neither_a_click_nor_the_schedule_finishes_a_cancelled_payment(functions, paid):
+    first, second = functions
+    click = first.click()
+    first.stall()
+    assert second.module.saver.cancel("p1")
+    assert second("POST /decisions", **click) == (409, {"error": "This payment was cancelled."})
+    assert (second.on_schedule(), paid) == ({"resumed": []}, [])
+
+
 def test_a_bad_request_pays_nothing_and_leaves_the_payment_waiting(functions, paid):
     first, _ = functions
     click = first.click()
@@ -121,10 +189,11 @@ def test_a_bad_request_pays_nothing_and_leaves_the_payment_waiting(functions, pa
     assert (first.click(), paid) == (click, [])
 
 
-def deployed():
-    """The function's properties in the template."""
+def deployed(name="Function"):
+    """A function's properties in the template."""
     template = yaml.load((EXAMPLES / "lambda/template.yaml").read_text(), yaml.BaseLoader)
-    return template["Resources"]["Function"]["Properties"], template["Parameters"]
+    properties = template["Globals"]["Function"] | template["Resources"][name]["Properties"]
+    return properties, template["Parameters"]
 
 
 def test_the_template_serves_the_handlers_routes(functions):
