@@ -1,10 +1,16 @@
-"""The demo's agent. Run as a program, it is the second process, which approves and resumes."""
+"""The demo's agent. Run as a program, it is one of the demo's two workers.
+
+A worker knows only where the table is, and finds its thread with `list_threads`. It reports what it
+did as one line of JSON.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
+import time
+from collections.abc import Callable
 from typing import Any
 
 import boto3
@@ -22,6 +28,8 @@ from ..saver import DynamoDBSaver
 from ..settings import S3Offload
 
 INDEX = "recent"
+LEASE_SECONDS = 2  # of the worker that is killed. A run's own lease would take 30 to lapse.
+_PATIENCE_SECONDS = 60
 
 
 @tool(response_format="content_and_artifact")
@@ -61,8 +69,11 @@ def _calling(name: str, **arguments: int) -> AIMessage:
     return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
 
 
-def build(saver: DynamoDBSaver) -> Any:
+def build(
+    saver: DynamoDBSaver, before_reply: Callable[[list[BaseMessage]], None] = lambda _: None
+) -> Any:
     def model(state: MessagesState) -> dict[str, Any]:
+        before_reply([*state["messages"]])
         return {"messages": [ScriptedModel().invoke(state["messages"])]}
 
     graph = StateGraph(MessagesState)
@@ -83,8 +94,49 @@ def lines(messages: list[BaseMessage]) -> list[tuple[str, str]]:
     return [(message.type, said(message)) for message in messages]
 
 
-def _approve(url: str, table: str, bucket: str) -> dict[str, Any]:
-    """Knows only where the table is, and finds the waiting thread with `list_threads`."""
+def _report(*said: tuple[str, str]) -> None:
+    print(json.dumps(said), flush=True)
+
+
+def _approve(saver: DynamoDBSaver) -> None:
+    """Answers the question, and hangs in the model's next call, where the demo kills it."""
+    (waiting,) = saver.list_threads(interrupted=True)
+    config: RunnableConfig = {"configurable": {"thread_id": waiting.thread_id}}
+    before = build(saver).get_state(config).values["messages"]
+    scans = [m.artifact for m in before if isinstance(m, ToolMessage) and m.artifact]
+
+    def hang(messages: list[BaseMessage]) -> None:
+        _report(
+            ("inbox", f"{waiting.thread_id}: {waiting.interrupts[0].value}"),
+            ("loaded", f"{len(before)} messages and the {len(scans[0]) // 1000} kB scan"),
+            ("approver", "yes"),
+            *lines(messages[len(before) :]),
+        )
+        sys.stdin.read()  # returns only if the demo itself has ended
+
+    with saver.lease(waiting.thread_id, if_version=waiting.version, ttl_seconds=LEASE_SECONDS):
+        build(saver, hang).invoke(Command(resume="yes"), config, durability="sync")
+
+
+def _finish(saver: DynamoDBSaver) -> None:
+    """Waits for a thread to stall, and resumes it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (found := next(saver.list_threads(status="stalled"), None)) is None:
+        if time.monotonic() > deadline:
+            sys.exit("No thread has stalled.")
+        time.sleep(0.1)
+    config: RunnableConfig = {"configurable": {"thread_id": found.thread_id}}
+    with saver.lease(found.thread_id, if_version=found.version):
+        steps = list(build(saver).stream(None, config, stream_mode="updates"))
+    updates = [(node, update) for step in steps for node, update in step.items()]
+    _report(
+        ("stalled", found.thread_id),
+        *lines([message for _, update in updates for message in update["messages"]]),
+        ("ran", f"only the work that was left: {', '.join(node for node, _ in updates)}"),
+    )
+
+
+def _work(role: str, url: str, table: str, bucket: str) -> None:
     with DynamoDBSaver(
         table,
         session=boto3.Session(**emulator.CREDENTIALS),
@@ -93,23 +145,8 @@ def _approve(url: str, table: str, bucket: str) -> dict[str, Any]:
         s3=S3Offload(bucket, endpoint_url=url),
         index_name=INDEX,
     ) as saver:
-        (waiting,) = saver.list_threads(interrupted=True)
-        agent = build(saver)
-        config: RunnableConfig = {"configurable": {"thread_id": waiting.thread_id}}
-        with saver.lease(waiting.thread_id, if_version=waiting.version):
-            before = agent.get_state(config).values["messages"]
-            after = agent.invoke(Command(resume="yes"), config)["messages"]
-    scans = [m.artifact for m in before if isinstance(m, ToolMessage) and m.artifact]
-    return {
-        "pid": os.getpid(),
-        "lines": [
-            ("inbox", f"{waiting.thread_id}: {waiting.interrupts[0].value}"),
-            ("loaded", f"{len(before)} messages and the {len(scans[0]) // 1000} kB scan"),
-            ("approver", "yes"),
-            *lines(after[len(before) :]),
-        ],
-    }
+        {"approve": _approve, "finish": _finish}[role](saver)
 
 
 if __name__ == "__main__":
-    json.dump(_approve(*sys.argv[1:]), sys.stdout)
+    _work(*sys.argv[1:])

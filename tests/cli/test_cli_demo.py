@@ -2,15 +2,18 @@ import os
 import re
 
 
-def test_the_demo_resumes_in_a_second_process_with_no_aws_settings(run, monkeypatch):
+def test_the_demo_outlives_a_killed_worker_with_no_aws_settings(run, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
         monkeypatch.delenv(name, raising=False)
     result = run("demo")
     assert (result.code, result.err) == (0, "")
-    first, second = re.findall(r"Process (\d+)", result.out)
-    assert int(first) == os.getpid() != int(second)
-    paused, resumed = result.out.split(f"Process {second}")
+    processes = [int(pid) for pid in re.findall(r"Process (\d+)", result.out)]
+    assert processes[0] == os.getpid() and len(set(processes)) == 3
+    _, paused, killed, finished = re.split(r"Process \d+", result.out)
     assert "Refund $49 on order 1042?" in paused and "Refunded" not in paused
-    assert "the 500 kB scan" in resumed and "Refunded $49. Sorry" in resumed
-    assert re.search(r"META +[1-9]\d* rows", resumed) and re.search(r"S3 +[1-9] object", resumed)
+    assert "the 500 kB scan" in killed and "Refunded $49." in killed and "Sorry" not in killed
+    assert "lapses in 2 s" in killed
+    assert re.search(r"stalled +order-1042", finished) and "Refunded $49. Sorry" in finished
+    assert re.search(r"that was left: model *\n", finished)
+    assert re.search(r"META +[1-9]\d* rows", finished) and re.search(r"S3 +[1-9] object", finished)
     assert max(map(len, result.out.splitlines())) <= 80

@@ -1,4 +1,4 @@
-"""The `demo` command: an agent stops for approval, and another process resumes it."""
+"""The `demo` command: an agent waits, a worker resumes it and is killed, another finishes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
@@ -27,7 +28,7 @@ _KINDS = {
 
 
 def demo() -> None:
-    """Watch an agent pause and resume. Needs no AWS account."""
+    """Watch an agent pause, resume and outlive its worker. Needs no AWS account."""
     for package in _PACKAGES:
         if find_spec(package) is None:
             raise missing_extra("The demo", package.partition(".")[0], "local")
@@ -46,23 +47,43 @@ def demo() -> None:
             [*demo_agent.lines(state["messages"]), ("waiting", state["__interrupt__"][0].value)],
         )
         url = str(Admin(saver).endpoint_url())
-        program = [sys.executable, "-P", "-m", demo_agent.__name__, url, saver.table_name, _BUCKET]
+        program = [sys.executable, "-P", "-m", demo_agent.__name__]
+        where = [url, saver.table_name, _BUCKET]
         with output.progress("Starting a second process"):
-            second = subprocess.run(program, capture_output=True, text=True)
-        if second.returncode:
-            last_line = second.stderr.strip().rpartition("\n")[2]
-            raise Failure(f"The demo's second process failed: {last_line}")
-        result = json.loads(second.stdout)
+            pid, said = _run_until_report([*program, "approve", *where])
+        lease = f"lapses in {demo_agent.LEASE_SECONDS} s: the demo set that, and the default is 30"
         _print_stage(
-            f"2. Process {result['pid']} finds it in the table and resumes it", result["lines"]
+            f"2. Process {pid} finds it in the table, resumes it, and is killed",
+            [*said, ("killed", "in mid-run, while it calls the model"), ("lease", lease)],
         )
-        _print_stage("3. What is stored", _stored(Admin(saver).stored_sizes(_THREAD)))
+        with output.progress("Starting a third process"):
+            pid, said = _run_until_report([*program, "finish", *where])
+        _print_stage(f"3. Process {pid} finds the stalled run and finishes it", said)
+        _print_stage("4. What is stored", _stored(Admin(saver).stored_sizes(_THREAD)))
+
+
+def _run_until_report(command: list[str]) -> tuple[int, list[Sequence[str]]]:
+    """Starts a worker, and kills it once it has reported. Returns its process id and its lines."""
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True) as worker,
+    ):
+        try:
+            report = next(iter(worker.stdout or ()), None)
+        finally:
+            worker.kill()
+        if report is None:
+            errors.seek(0)
+            last_line = errors.read().strip().rpartition("\n")[2]
+            raise Failure(f"A worker of the demo failed: {last_line}")
+    return worker.pid, json.loads(report)
 
 
 def _print_stage(heading: str, lines: Iterable[Sequence[str]]) -> None:
     grid = output.columns("", "")
     for label, words in lines:
-        style = output.NOTABLE if label in ("waiting", "inbox") else ""
+        style = output.NOTABLE if label in ("waiting", "inbox", "killed", "stalled") else ""
         grid.add_row(output.text(f"{label:8}", style or "cyan"), output.text(words, style))
     output.say()
     output.say(heading, "bold")
