@@ -13,6 +13,8 @@ from ..catalog.summaries import ThreadSummary
 from ..operation.context import Context
 from . import doctor, inspection, leaks, repair, setup, verify
 
+__all__ = ["Admin", "Status"]
+
 P = ParamSpec("P")
 T = TypeVar("T")
 

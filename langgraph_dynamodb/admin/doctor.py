@@ -31,6 +31,7 @@ _SETUP = "Run `langgraph-dynamodb setup` with the same options."
 _AFTER_RESTORE = "Run `verify --repair` and then `rewrite`, unless you have already."
 _IMPOSSIBLE_ETAG = '"' + "0" * 32 + '"'
 _EXPECTED_CODES = ("NoSuchKey", "PreconditionFailed")
+_QUERY_INDEX = "dynamodb:Query on the index"
 # A policy that names the keys it allows, as a tenant's does, can allow the index without these.
 _QUERY_RUNNING = "dynamodb:Query on the index's RUNNING keys"
 # A role that only runs graphs can do without these.
@@ -171,6 +172,8 @@ async def check_permissions(check: str, probes: Mapping[str, Probe]) -> list[Fin
     denied = [
         action for action, no in zip(probes, await each(is_denied, probes), strict=True) if no
     ]
+    if _QUERY_INDEX in denied and _QUERY_RUNNING in denied:
+        denied.remove(_QUERY_RUNNING)  # allowing the index may allow these keys too
     findings = [
         Finding(check, "warning", f"denied: {action}", f"Allow it for {_OPTIONAL[action]}.")
         for action in denied
@@ -207,7 +210,7 @@ def _table_probes(context: Context, has_index: bool) -> dict[str, Probe]:
             partition = thread.index_partition(kind)
             return lambda: anext(table.index_entries(partition, "0", "~", 1), None)
 
-        probes["dynamodb:Query on the index"] = query("RECENT")
+        probes[_QUERY_INDEX] = query("RECENT")
         probes[_QUERY_RUNNING] = query("RUNNING")
     return probes
 

@@ -10,9 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from ... import ThreadSummary
-from ...admin.api import Admin
+from ...admin.api import Admin, Status
 from ...admin.inspection import Step
-from ...catalog.status import Status
 from ...errors import brief
 from .. import output, summaries
 from ..exits import MISUSED, Failure, no_thread
