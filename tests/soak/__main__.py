@@ -14,6 +14,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", type=int, default=20_000, help="on the saver")
     parser.add_argument("--kills", type=int, default=100, help="of processes that run a graph")
+    parser.add_argument("--episodes", type=int, default=1000, help="of runs that meet on a thread")
     parser.add_argument("--store-operations", type=int, default=20_000)
     parser.add_argument("--store-kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
@@ -23,6 +24,10 @@ def main():
     with ProcessPoolExecutor(count, get_context("spawn")) as pool:
         work = options.operations / count, options.kills / count
         shares = [pool.submit(share.run, *work, 1000 * (options.seed + n)) for n in range(count)]
+        shares += [
+            pool.submit(share.run_episodes, options.episodes / count, 1000 * (options.seed + n))
+            for n in range(count)
+        ]
         work = options.store_operations / count, options.store_kills / count
         shares += [pool.submit(share.run_store, *work, options.seed + n) for n in range(count)]
         tally = sum((one.result() for one in shares), Counter())

@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_dynamodb import ThreadChangedError, ThreadOwnerError
+from langgraph_dynamodb import RunCancelledError, ThreadChangedError, ThreadOwnerError
 from langgraph_dynamodb.admin.api import Admin
 from langgraph_dynamodb.aws.client import Backoff
 from langgraph_dynamodb.checkpoints.writing import root_head
@@ -168,6 +168,8 @@ class Product:
             faults = self.faults() if may_fail else []
             result = self.attempt(faults, lambda: self.say(app, name, one, text, durability))
             self.deliver()
+            if faults:  # they may have kept the run from giving its lease back
+                saver.cancel(name)
             if result is FAILED:  # the input was stored or not, and if it was, the run can go on
                 if app.get_state(config).tasks:
                     app.invoke(None, config)
@@ -180,7 +182,7 @@ class Product:
         return self.used(one, host)
 
     def race(self, name, one):
-        """A whole turn is taken while another's node runs. The one that returned must be kept."""
+        """A whole turn cuts in while another's node runs. The one that returned must be kept."""
         if one.is_waiting:
             return
         durability, document = self.dice.choice(["sync", "exit"]), one.document
@@ -191,10 +193,13 @@ class Product:
             given = {"messages": [HumanMessage("winner")]}
             app = graph(self.savers[number], one.kind)
             with ThreadPoolExecutor(1) as apart:  # or LangGraph would take it for a subgraph
+                with pytest.raises(ThreadChangedError):
+                    apart.submit(app.invoke, given, config).result()
+                assert apart.submit(self.savers[number].cancel, name).result()
                 apart.submit(app.invoke, given, config).result()
 
         others = [saver for saver in self.savers if saver is not self.savers[number]]
-        with pytest.raises(ThreadChangedError):
+        with pytest.raises(RunCancelledError):
             app = graph(self.dice.choice(others), one.kind, rival)
             app.invoke({"messages": [HumanMessage("loser")]}, config, durability=durability)
         one.said = one.said + ["loser"] * (durability == "sync") + dialogue("winner")

@@ -11,6 +11,8 @@ from tests.soak import worker
 from tests.support.graphs import thread
 from tests.support.world import new_world
 
+PAST_A_LEASE = 300  # seconds from one worker's clock to the next's, however slowly each starts
+
 
 def run(kills, from_seed):
     """Returns how many kills and finished runs there were, once there were at least `kills`."""
@@ -23,8 +25,8 @@ def run(kills, from_seed):
         with new_world() as world:
             world.wire.limits.transaction_seconds = 0.002
             saver = world.saver(s3=True, ttl_seconds=86_400)
-            acknowledged = []
-            while _kill_one(processes, world, rng, acknowledged):
+            acknowledged, before = [], killed
+            while _kill_one(processes, world, rng, acknowledged, PAST_A_LEASE * (killed - before)):
                 killed += 1
             assert all(saver.get_tuple(config) for config in acknowledged)
             state = worker.graph(saver).get_state(thread())
@@ -32,11 +34,11 @@ def run(kills, from_seed):
     return killed, runs
 
 
-def _kill_one(processes, world, rng, acknowledged):
+def _kill_one(processes, world, rng, acknowledged, seconds_later):
     """Runs a worker and kills it at one of its requests, or a moment after. False if it ended."""
     receiving, sending = processes.Pipe(duplex=False)
     durability = rng.choice(["sync", "async", "async", "exit"])
-    arguments = sending, world.url, world.table, world.bucket, "t", durability
+    arguments = sending, world.url, world.table, world.bucket, "t", durability, seconds_later
     process = processes.Process(target=worker.work, args=arguments)
     when, pause = rng.choice(["before", "after", "later"]), rng.uniform(0, 0.02)
 
@@ -46,7 +48,7 @@ def _kill_one(processes, world, rng, acknowledged):
         process.kill()
         return forward() if when == "later" else reply
 
-    world.wire.inject(kill, skip=rng.randrange(45))
+    world.wire.inject(kill, skip=rng.randrange(60))
     process.start()
     sending.close()
     with suppress(EOFError, OSError):

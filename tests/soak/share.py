@@ -5,7 +5,7 @@ import traceback
 from collections import Counter
 
 import tests.conftest  # noqa: F401  (dummy credentials)
-from tests.soak import conversations, kills, machine, store_kills, store_machine
+from tests.soak import conversations, episodes, kills, machine, store_kills, store_machine
 
 
 def run(operations, least_kills, from_seed):
@@ -23,6 +23,15 @@ def run(operations, least_kills, from_seed):
         traceback.print_exc()  # at once, though the other shares run on
         raise
     return tally
+
+
+def run_episodes(count, from_seed):
+    logging.getLogger("langgraph_dynamodb").setLevel(logging.ERROR)
+    tally = Counter()
+    while tally["episodes"] < count:  # each seed has a new table, since moto's scans are slow
+        tally += episodes.run(21, from_seed := from_seed + 1)
+        print(f"runs, seed {from_seed}: {tally['episodes']:,} episodes so far", flush=True)
+    return Counter({f"runs: {name}": number for name, number in tally.items()})
 
 
 def run_store(operations, least_kills, from_seed):

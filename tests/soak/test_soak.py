@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.soak import conversations, kills, machine, store_kills, store_machine
+from tests.soak import conversations, episodes, kills, machine, store_kills, store_machine
 from tests.support.world import ELSEWHERE
 
 pytestmark = [
@@ -30,6 +30,12 @@ def test_every_turn_that_returned_is_kept_whatever_the_hosts_do():
     machine.tally.clear()
     conversations.run(steps=25, from_seed=0)
     assert machine.tally["graphs: turn"] > 3
+
+
+def test_runs_take_turns_whichever_of_them_is_cancelled_dropped_frozen_or_dead():
+    tally = episodes.run(episodes=21, from_seed=12)
+    assert tally["runs that waited"] > 0
+    assert sum(tally[f"runs that were {fate}"] for fate in episodes.FATES) > 5
 
 
 def test_what_a_store_acknowledged_reads_back_whatever_faults_fall():

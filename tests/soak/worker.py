@@ -1,10 +1,12 @@
 """A process that runs one thread's graph to its end, from wherever the table says it is.
 
+It finds a thread that an earlier process left by the manual's recovery loop.
 It reports each checkpoint that was acknowledged.
 """
 
 import hashlib
 import operator
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
@@ -13,8 +15,9 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_dynamodb import DynamoDBSaver, S3Offload
+from langgraph_dynamodb import DynamoDBSaver, S3Offload, ThreadBusyError
 from tests.support.graphs import extend, noise, thread
+from tests.support.hosts import clock_off_by
 
 ROUNDS = 4
 
@@ -68,7 +71,16 @@ def finish(saver, name, durability="async"):
     return digest(state)
 
 
-def work(pipe, url, table, bucket, name, durability):
+def recover(saver, app, durability):
+    """Resumes each stalled thread that no other worker has, and returns what those runs did."""
+    results = []
+    for found in saver.list_threads(status="stalled"):
+        with suppress(ThreadBusyError), saver.lease(found.thread_id, if_version=found.version):
+            results.append(app.invoke(None, thread(found.thread_id), durability=durability))
+    return results
+
+
+def work(pipe, url, table, bucket, name, durability, seconds_later):
     class Reporting(DynamoDBSaver):
         def put(self, *arguments):
             config = super().put(*arguments)
@@ -77,4 +89,8 @@ def work(pipe, url, table, bucket, name, durability):
 
     s3 = S3Offload(bucket, endpoint_url=url, threshold_bytes=4000)
     saver = Reporting(table, endpoint_url=url, s3=s3, ttl_seconds=86_400)
-    finish(saver, name, durability)
+    with clock_off_by(seconds_later):
+        recover(saver, graph(saver), durability)
+        found = saver.get_thread(name)
+        assert found is None or found.status in ("idle", "interrupted"), found
+        finish(saver, name, durability)
