@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import _thread
+import gc
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -25,7 +27,7 @@ ATTRIBUTES = (
 # What it has once it has put a checkpoint. Each use allows for their absence.
 LATER_ATTRIBUTES = (
     *("status", "tasks", "checkpoint", "_written_task_ids"),
-    *("_put_checkpoint_fut", "_put_checkpoint_error", "submit"),
+    *("_put_checkpoint_fut", "_put_checkpoint_error"),
 )
 
 
@@ -74,16 +76,9 @@ class GraphLoop:
         manager = self._loop.manager
         handler: BaseCallbackHandler = _AsyncEnd(acall)
         if not isinstance(manager, AsyncRunManager):
-            self._loop.stack = stack = _Stack(self._needs_this_thread, call)
+            self._loop.stack = stack = _Stack(call)
             handler = _End(lambda error: None if stack.is_handed_over else call(error))
         manager.handlers = [*manager.handlers, handler]  # the old list may be the user's
-
-    def _needs_this_thread(self) -> bool:
-        """Whether the loop's nodes or writes may be waiting for the current thread."""
-        background = getattr(getattr(self._loop, "submit", None), "__self__", None)
-        own = getattr(getattr(background, "executor", None), "_threads", ())
-        current = threading.current_thread()
-        return current.name.startswith("langgraph-dynamodb") or current in own
 
     def at_each_node(self, call: Callable[[], object]) -> None:
         """Has `call` called as each of the graph's own nodes begins."""
@@ -165,21 +160,33 @@ def _names_any(breakpoints: Collection[str], nodes: set[str]) -> bool:
     return bool(nodes - {"__start__"} if breakpoints == "*" else nodes.intersection(breakpoints))
 
 
+class _Collector:
+    """Knows in which thread the garbage collector is running."""
+
+    thread: int | None = None
+
+    def __call__(self, phase: str, _: object) -> None:
+        self.thread = threading.get_ident() if phase == "start" else None
+
+
+gc.callbacks.append(_collector := _Collector())
+
+
 class _Stack(ExitStack):
     """A sync loop's exit stack, which waits for the loop's nodes and writes as it is unwound.
 
     A stream that was dropped is closed by the garbage collector, in whichever thread that happens
-    to run. If those nodes and writes need that thread, the stack is unwound in a new one.
+    to run. Those nodes and writes may need that thread, or a lock that it holds, so the stack is
+    then unwound in a new one.
     """
 
-    def __init__(
-        self, is_needed: Callable[[], bool], end: Callable[[BaseException | None], object]
-    ) -> None:
+    def __init__(self, end: Callable[[BaseException | None], object]) -> None:
         super().__init__()
-        self._is_needed, self._end, self.is_handed_over = is_needed, end, False
+        self._end, self.is_handed_over = end, False
 
     def __exit__(self, *details: Any) -> bool | None:
-        if details[0] is not GeneratorExit or not self._is_needed():
+        is_collected = _collector.thread == threading.get_ident() and not sys.is_finalizing()
+        if details[0] is not GeneratorExit or not is_collected:
             return super().__exit__(*details)
         self.is_handed_over = True
 

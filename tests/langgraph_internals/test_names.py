@@ -153,14 +153,6 @@ def test_a_loop_has_each_later_attribute_once_it_has_run(name):
     assert hasattr(spy.seen[0]._loop, name)
 
 
-def test_a_loops_own_threads_are_known():
-    spy = Spy(lambda _: callers.starting_loop())
-    spy.put_writes = lambda *_: spy.seen.append(spy.seen[0]._needs_this_thread())
-    say(chat(spy), "a")
-    assert set(spy.seen[1:]) == {True}
-    assert not spy.seen[0]._needs_this_thread()
-
-
 async def test_an_edit_is_told_from_a_read():
     app = chat(
         spy := Spy(lambda config: (callers.is_starting_edit(), configs.is_from_graph(config)))

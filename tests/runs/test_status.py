@@ -1,6 +1,7 @@
 """Runs that do not finish: they die, are drained, are cancelled, or nobody reads their stream."""
 
 import asyncio
+import gc
 import itertools
 import time
 from contextlib import suppress
@@ -273,16 +274,18 @@ def test_a_dropped_stream_can_be_collected_in_a_thread_that_it_needs(saver, coll
         get_stream_writer()("token")
         gate()
         if collector == "the stream's own node":
-            streams.clear()
+            gc.collect()
         return steps(None, logs("inner")).invoke({})
 
-    async def drop():
-        streams.clear()
+    async def collect():
+        gc.collect()
 
     streams.append(steps(saver, node).stream({}, thread(), stream_mode="custom"))
     assert next(streams[0]) == "token"
+    streams.append(streams)  # a cycle, as Starlette leaves it
+    del streams
     if collector == "the saver's loop":
-        loop.wait(drop())
+        loop.wait(collect())
     gate.open()
     until(lambda: (found := saver.get_thread("t")) and found.status == "stopped")
     assert steps(saver, node).invoke(None, thread()) == {"log": ["inner"]}

@@ -160,7 +160,10 @@ class _Put:
         held = context.lease if fence.is_ours(context, found.state.root) else None
         fenced = None
         if not head.namespace:
-            head = root_head.after_put(context, head, meta, is_finished=self.draft.is_finished)
+            # Under durability="exit", a first run may put an empty checkpoint to hang writes on.
+            is_stub = run is not None and not (self.draft.blank or self.draft.values.marks)
+            is_finished = self.draft.is_finished or is_stub
+            head = root_head.after_put(context, head, meta, is_finished=is_finished)
         elif held and not (run and head.run == run.number):
             fenced, head = (
                 fence.is_still_ours(context, held),
