@@ -40,8 +40,8 @@ def _check_endpoint(option: str, url: object) -> None:
 class S3Offload:
     """Where values of more than `threshold_bytes`, once compressed, are kept.
 
-    Objects lie under `prefix/<table name>/`. With `kms_key_id` they are encrypted with that
-    key instead of the bucket's default.
+    Objects lie under `prefix/<table name>/<region>/`. With `kms_key_id` they are encrypted with
+    that key instead of the bucket's default.
     """
 
     bucket: str

@@ -31,7 +31,6 @@ from ..format.keys import (
     Thread,
     checked_id,
     checked_namespace,
-    has_blob_in_bucket,
     owner_digest,
 )
 from ..format.rows import Meta, Write
@@ -235,10 +234,9 @@ async def inventory(context: Context, thread_id: str) -> Inventory:
             found.rows[kind] += 1
         elif "claim" in item or not item.keys() & {"ttl", "permanent"}:
             found.is_unfinished = True
-        if has_blob_in_bucket(item):
-            blobs.need_bucket(context)
+        found.objects += len(await blobs.unlisted(context, [item]))
     if context.bucket:
-        found.objects = sum([1 async for _ in context.bucket.objects(thread)])
+        found.objects += sum([1 async for _ in context.bucket.objects(thread)])
     return found
 
 
@@ -248,8 +246,10 @@ async def stored_sizes(context: Context, thread_id: str) -> dict[str, list[int]]
     async for item in context.table.items(span_of(thread)):
         size = sum(len(n) + len(v if isinstance(v, bytes) else str(v)) for n, v in item.items())
         sizes[item["SK"].partition("#")[0]].append(size)
+        for blob in await blobs.unlisted(context, [item]) if context.bucket else ():
+            sizes["S3"].append(blob.size)
     if context.bucket:
-        sizes["S3"] = [found.size async for found in context.bucket.objects(thread)]
+        sizes["S3"] += [found.size async for found in context.bucket.objects(thread)]
     return sizes
 
 

@@ -103,8 +103,8 @@ def find(
 async def of_no_thread(context: Context) -> list[Leak]:
     """The objects of threads that have no row left under any key prefix, as after an expiry.
 
-    Another table may still name them: one that was restored from this one, or that has the same
-    name elsewhere. So they may go only once the lifecycle rule for the TTL would have taken them.
+    A table that was restored from this one may still name them. So they may go only once the
+    lifecycle rule for the TTL would have taken them.
     """
     bucket, seconds = blobs.need_bucket(context), context.settings.ttl_seconds
     age = math.inf if seconds is None else expiry.lifetime_days(seconds) * expiry.DAY

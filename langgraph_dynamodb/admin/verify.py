@@ -125,8 +125,9 @@ class _Pass:
         report.checkpoints, report.is_staging = len(intact), control.claim is not None
         report.is_half_pruned = any(meta.pruned for meta in live)
         named = (row.blob for row in rows if isinstance(row, BlobRow))
-        folders = {blob.folder for blob in named if isinstance(blob, Remote)}
-        report.borrows_objects = bool(folders - {None, context.settings.bare_table_name})
+        objects = [blob for blob in named if isinstance(blob, Remote) and blob.folder]
+        if context.bucket:
+            report.borrows_objects = await blobs.owned(context.bucket, objects) != objects
 
         tasks = [row for row in _tasks_that_count(rows) if row.address in intact]
         await each(self._check_metadata, intact.values())

@@ -2,6 +2,13 @@
 
 Keys are built here from checked parts, never taken from a row, so nothing stored can point a
 reader outside its own thread.
+
+Invariant: a table lists only its own folder, and removes from any other only what `owns` allows.
+Tables of one name can share a bucket from different regions, so the folder is `<table>/<region>`.
+The account follows the region if the table was given as an ARN: nothing else tells it for free.
+
+Releases 0.1 and 0.2 used `<table>` alone. Whose object lies there is known only from the row that
+names it, so it is removed with that row and never by a listing.
 """
 
 from __future__ import annotations
@@ -29,6 +36,20 @@ class StoredObject(NamedTuple):
     created: float  # seconds
 
 
+def _folder_of(table_name: str, region: str) -> str:
+    match table_name.split(":", 5):
+        case ["arn", _, _, its_region, account, resource]:
+            return f"{resource.rpartition('/')[2]}/{its_region}.{account}"
+    return f"{table_name}/{region}"
+
+
+def _parts_of(folder: str) -> tuple[str, str, str]:
+    """Its table, region and account. What it does not name is empty."""
+    table, _, place = folder.partition("/")
+    region, _, account = place.partition(".")
+    return table, region, account
+
+
 @dataclass(frozen=True)
 class Bucket:
     client: Client
@@ -36,14 +57,31 @@ class Bucket:
 
     @property
     def own_folder(self) -> str:
-        return self.client.settings.bare_table_name
+        return _folder_of(self.client.settings.table_name, self.client.transport.region)
+
+    async def owns(self, folder: str) -> bool:
+        """Whether an object in this folder, which a row of this table names, is this table's.
+
+        It is not if the row came from another table, by a point-in-time restore.
+        """
+        table, region, account = _parts_of(folder)
+        own_table, own_region, own_account = _parts_of(self.own_folder)
+        if table != own_table or (account and own_account and account != own_account):
+            return False
+        if region in ("", own_region):
+            return True
+        # The replicas of a global table are one table, and only DynamoDB knows which they are.
+        request = {"TableName": self.client.settings.table_name}
+        reply = await self.client.request("dynamodb", "describe_table", request, False, None)
+        return any(one["RegionName"] == region for one in reply["Table"].get("Replicas", []))
 
     def root(self, folder: str | None = None) -> str:
-        """The prefix of the objects in a folder, by default this table's.
+        """The prefix of the objects in a folder. By default it covers all folders of this table's
+        name, as IAM policies and lifecycle rules do.
 
         Each row records its object's folder, because a point-in-time restore renames the table.
         """
-        parts = self.options.prefix.strip("/"), folder or self.own_folder
+        parts = self.options.prefix.strip("/"), folder or self.client.settings.bare_table_name
         return "".join(f"{part}/" for part in parts if part)
 
     def key(self, owner: Thread | Place, blob: Remote) -> str:
@@ -88,16 +126,16 @@ class Bucket:
         return data
 
     async def objects(self, thread: Thread | None = None) -> AsyncIterator[StoredObject]:
-        """This table's objects in the order of their keys, for one thread or for all."""
+        """The objects in this table's own folder, by their keys, for one thread or for all."""
         async for entry in self.listing(f"{thread.digest}/" if thread else ""):
-            match entry["Key"].removeprefix(self.root()).split("/"):
+            match entry["Key"].removeprefix(self.root(self.own_folder)).split("/"):
                 case [digest, number, _] if len(digest) == 32 and number.isdecimal():
                     created = entry["LastModified"].timestamp()
                     yield StoredObject(entry["Key"], int(number), entry["Size"], created)
 
     async def listing(self, start: str) -> AsyncIterator[Json]:
         """S3's entry for each object whose key, within this table's folder, starts like this."""
-        async for page in self.pages(Prefix=self.root() + start):
+        async for page in self.pages(Prefix=self.root(self.own_folder) + start):
             for entry in page.get("Contents", []):
                 yield entry
 

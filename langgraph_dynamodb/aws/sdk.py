@@ -12,6 +12,7 @@ import zlib
 from binascii import a2b_base64
 from typing import Any, Literal
 
+import boto3
 import botocore
 from botocore.config import Config
 from botocore.exceptions import ChecksumError, ResponseStreamingError
@@ -42,6 +43,14 @@ def client_options(settings: Settings, session: Any, service: Service) -> Json:
     url = settings.s3.endpoint_url if service == "s3" and settings.s3 else settings.endpoint_url
     config = _DEFAULTS.merge(lean).merge(users).merge(_NO_RETRIES)
     return {"region_name": settings.region_name, "endpoint_url": url, "config": config}
+
+
+def region(settings: Settings, session: Any, client: Any) -> str:
+    """That of the client, or of one that has yet to be made. Without one the SDK sends nothing."""
+    if client is not None:
+        return str(client.meta.region_name)
+    configured = settings.region_name or getattr(settings.boto_config, "region_name", None)
+    return str(configured or (session or boto3.Session()).region_name)
 
 
 def prepared(client: Any) -> Any:

@@ -8,6 +8,7 @@ import os
 import socket
 import threading
 from contextlib import AsyncExitStack
+from functools import cached_property
 from typing import Any, Protocol
 
 import boto3
@@ -28,6 +29,10 @@ _session_locks: dict[int, threading.Lock] = {}
 class Transport(Protocol):
     # By service, once it has been used: the URL that the SDK made of all the user's settings.
     endpoints: dict[Service, str]
+
+    @property
+    def region(self) -> str:
+        """Where the SDK sends DynamoDB's requests. Finding that out takes no request."""
 
     async def send(self, service: Service, operation: str, parameters: Json) -> Json:
         """The reply, with an S3 object's `Body` read in full."""
@@ -51,6 +56,10 @@ class Boto3Transport:
         self._settings, self._session = settings, settings.session
         self._clients: dict[Service, Any] = {}
         self._workers: dict[Service, Workers] = {}
+
+    @cached_property
+    def region(self) -> str:
+        return sdk.region(self._settings, self._session, self._clients.get("dynamodb"))
 
     async def send(self, service: Service, operation: str, parameters: Json) -> Json:
         if service not in self._workers:
@@ -90,6 +99,10 @@ class Aioboto3Transport:
         self._clients: dict[Service, Any] = {}
         self._open = AsyncExitStack()
         self._connecting = asyncio.Lock()
+
+    @cached_property
+    def region(self) -> str:
+        return sdk.region(self._settings, self._settings.session, self._clients.get("dynamodb"))
 
     async def send(self, service: Service, operation: str, parameters: Json) -> Json:
         import aiohttp

@@ -10,6 +10,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -24,7 +25,8 @@ from ..errors import (
     damaged,
 )
 from ..format import expiry
-from ..format.keys import Key, Thread, ticks
+from ..format.items import Item
+from ..format.keys import Key, Thread, has_blob_in_bucket, ticks
 from ..format.rows import (
     INLINE_LIMIT,
     Blob,
@@ -36,6 +38,7 @@ from ..format.rows import (
     blob_digest,
     part_key,
 )
+from ..format.rows.attributes import Reader
 from ..format.store.keys import Place
 from ..format.store.rows import ItemPart
 from ..operation.context import Context
@@ -110,10 +113,29 @@ async def remove(context: Context, thread: Owner, blobs: Iterable[Blob]) -> None
     await context.table.delete_many(parts)
     if objects := [blob for blob in remote if blob.folder is not None]:
         bucket = need_bucket(context)
-        # Another folder's objects belong to the table that this one was restored from.
-        await bucket.delete(
-            [bucket.key(thread, b) for b in objects if b.folder == bucket.own_folder]
-        )
+        await bucket.delete([bucket.key(thread, blob) for blob in await owned(bucket, objects)])
+
+
+async def owned(bucket: Bucket, blobs: Sequence[Remote]) -> list[Remote]:
+    """The objects that are this table's own, among those that its rows name."""
+    folders = {blob.folder for blob in blobs}
+    ours = [folder for folder in folders if folder and await bucket.owns(folder)]
+    return [blob for blob in blobs if blob.folder in ours]
+
+
+async def unlisted(context: Context, items: Iterable[Item]) -> list[Remote]:
+    """This table's objects that these rows name, and that a listing of its folder would miss.
+
+    The rows may be damaged. It raises if one has an object, and no bucket was named.
+    """
+    named: list[Remote | None] = []
+    for item in filter(has_blob_in_bucket, items):
+        need_bucket(context)
+        with suppress(ValueError, TypeError, RecursionError):
+            named.append(Reader(item).remote("remote"))
+    if (bucket := context.bucket) is None:
+        return []
+    return await owned(bucket, [b for b in named if b and b.folder != bucket.own_folder])
 
 
 async def tidy(context: Context, thread: Owner, blobs: Iterable[Blob]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..errors import UnsupportedFormatError, brief, damaged
 from . import frames
-from .rows import Row
+from .rows import Meta, Row
 from .rows.attributes import Reader
 from .rows.kinds import KINDS, kind_at
 from .store import rows as store_rows
@@ -51,8 +51,12 @@ def encode(row: Row | StoreRow) -> Item:
     """A row is stamped with format 1 unless its attributes say that it needs a later one."""
     attributes = {"PK": row.key.partition, "SK": row.key.sort, "format": 1, "ttl": row.ttl}
     if isinstance(row, StoreRow):
-        attributes["format"] = store_rows.FORMAT
+        attributes["format"] = 2
     attributes |= row.attributes()
+    # A folder with a region came with format 3. A META row's format 1 also tells how to read it.
+    has_region = any("/" in str(attributes.get(name)) for name in ("remote", "keyframe", "uses"))
+    if has_region and not (isinstance(row, Meta) and row.format == 1):
+        attributes["format"] = 3
     item = {name: value for name, value in attributes.items() if value is not None}
     return item | {"sum": checksum(item)}
 

@@ -10,7 +10,7 @@ from ..aws.expressions import ended_before, is_no_number
 from ..content import blobs
 from ..errors import ThreadDeletedError, brief
 from ..format.items import Item
-from ..format.keys import Key, Span, has_blob_in_bucket
+from ..format.keys import Key, Span, Thread
 from ..format.rows import Control
 from ..format.rows.kinds import KINDS, kind_at, span_of
 from ..format.rows.owners import member_key
@@ -78,8 +78,9 @@ async def _sweep_rows(context: Context, span: Span, generation: int) -> bool:
     found = False
     async for page in batches(context.table.items(span, "remote"), _PAGE):
         ended = [item for item in page if has_ended(item)]
-        if any(map(has_blob_in_bucket, ended)):
-            blobs.need_bucket(context)
+        # These go before their rows, since nothing else leads to them.
+        unlisted = [b for b in await blobs.unlisted(context, ended) if b.generation < generation]
+        await blobs.remove(context, Thread.of_partition(span.partition), unlisted)
         await context.table.delete_many(Key(i["PK"], i["SK"]) for i in ended if goes_in_batch(i))
         found = any(await each(delete_row, [i for i in ended if not goes_in_batch(i)])) or found
     return found

@@ -211,7 +211,7 @@ class TestDamage:
 
     def test_a_row_of_a_later_format_is_neither_misread_nor_replaced(self, world, store):
         store.put(ADA, "k", {})
-        world.put_row(row := world.rows()[0] | {"format": {"N": "3"}})
+        world.put_row(row := world.rows()[0] | {"format": {"N": "4"}})
 
         for call in (store.get, store.delete, lambda *place: store.put(*place, {})):
             with pytest.raises(UnsupportedFormatError):

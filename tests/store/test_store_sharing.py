@@ -81,7 +81,7 @@ def test_every_request_stays_within_the_keys_that_a_tenants_policy_allows(world,
     for request in to_s3:
         for named in request.get("Delete", {}).get("Objects", [request]):
             name = named.get("Key") or named["Prefix"]
-            assert name.startswith(f"langgraph/{world.table}/store/prefix=acme/")
+            assert name.startswith(f"langgraph/{world.table}/us-east-1/store/prefix=acme/")
     for call in (call for call in wire.calls if not call.is_s3 and call.op != "DescribeTable"):
         leading = re.findall(r'"PK": {"S": "(.*?)"', json.dumps(call.body))
         if call.op == "Query":

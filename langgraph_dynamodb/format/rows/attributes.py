@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # A stored name becomes part of an object's key, so it must not be able to act as a path.
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]*|\.[A-Za-z0-9_.-]{2,}")
+_FOLDER = re.compile(rf"({_NAME.pattern})(/({_NAME.pattern}))?")  # a table, and its region
 
 
 def blob_attributes(blob: Blob) -> Item:
@@ -85,7 +86,7 @@ class Reader:
             case None:
                 return None
             case [str() | None as folder, int(generation), str(blob), int(size), str(digest)]:
-                if _NAME.fullmatch(blob) and (folder is None or _NAME.fullmatch(folder)):
+                if _NAME.fullmatch(blob) and (folder is None or _FOLDER.fullmatch(folder)):
                     return Remote(folder, generation, blob, size, digest)
         raise ValueError
 
@@ -96,7 +97,7 @@ class Reader:
         def checked(entry: Any) -> Use:
             match entry:
                 case [str(name), int(size), str() | None as folder, int() | None as ttl]:
-                    if _NAME.fullmatch(name) and (folder is None or _NAME.fullmatch(folder)):
+                    if _NAME.fullmatch(name) and (folder is None or _FOLDER.fullmatch(folder)):
                         return Use(name, size, folder, ttl)
             raise ValueError
 

@@ -12,7 +12,7 @@ _MARK = 6
 
 
 class Remote(NamedTuple):
-    """A blob kept outside its row: in the bucket folder of table `folder`, else in PART rows."""
+    """A blob kept outside its row: in this `folder` of the bucket, else in PART rows."""
 
     folder: str | None
     generation: int

@@ -161,6 +161,6 @@ class Meta:
             pruned=read.get("pruned", str),
             ttl=read.get("ttl", int),
             previous=read.get("previous", str),
-            format=version,
+            format=min(version, 2),  # 3 says only where its objects lie
             uses=read.uses(),
         )

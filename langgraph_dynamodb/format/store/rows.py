@@ -14,7 +14,7 @@ from ..rows.attributes import Item, Reader, blob_attributes
 from ..rows.blobs import Blob
 from .keys import Place, digest_of, fence_key
 
-FORMAT = 2
+FORMAT = 3  # the newest that this release reads
 # What the checksum covers. It leaves out what is changed in place or kept from the row before
 # (`created`, `expires` and `ttl`), and the copies that only DynamoDB's vector index reads.
 CHECKED = frozenset(
