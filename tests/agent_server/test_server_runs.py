@@ -1,9 +1,10 @@
 """The server's own ways to queue and stop runs, together with the lease that each run takes."""
 
 import time
+from contextlib import suppress
 
 import pytest
-from langgraph_sdk.errors import APIStatusError, ConflictError
+from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError
 
 from langgraph_dynamodb import ThreadBusyError
 from tests.agent_server.calls import conversation, each_graph, message, said, say
@@ -98,7 +99,9 @@ def test_a_cancel_that_rolls_back_leaves_the_thread_as_it_was(client, saver, han
     thread_id = conversation(client, graph, "a")
     before = saver.get_thread(thread_id)
     run_id, _ = hanging(thread_id, graph)
-    client.runs.cancel(thread_id, run_id, action="rollback")
+    # The request and the server's worker both delete the run, and the worker may be first.
+    with suppress(NotFoundError):
+        client.runs.cancel(thread_id, run_id, action="rollback")
     until(lambda: not list(saver.list(thread(thread_id), filter={"run_id": run_id})))
     after = saver.get_thread(thread_id)
     assert (after.status, after.version) == ("idle", before.version)
