@@ -34,7 +34,7 @@ from .catalog.listing import list_threads
 from .catalog.status import Status
 from .catalog.summaries import ThreadSummary, get_thread
 from .catalog.update import OwnerChange, TtlChange, update_thread
-from .checkpoints.get import get_tuple, raise_if_history_target_was_pruned
+from .checkpoints.get import get_tuple
 from .checkpoints.history import get_delta_channel_history
 from .checkpoints.listing import list_checkpoints
 from .checkpoints.transcripts import get_transcript
@@ -178,17 +178,13 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         runner = self._runner.at(config)
         if run := runner.starting(config, is_sync=True):
             return replace(runner, run=run).call(start_run, run, config)
-        if (found := runner.call(get_tuple, config)) is None:
-            raise_if_history_target_was_pruned(config)
-        return found
+        return runner.call(get_tuple, config, callers.history_target())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         runner = self._runner.at(config)
         if run := runner.starting(config, is_sync=False):
             return await replace(runner, run=run).acall(start_run, run, config)
-        if (found := await runner.acall(get_tuple, config)) is None:
-            raise_if_history_target_was_pruned(config)
-        return found
+        return await runner.acall(get_tuple, config, callers.history_target())
 
     def list(
         self,

@@ -4,18 +4,21 @@ A wrapper that forwards only the basic methods hides our `get_delta_channel_hist
 then rebuilds a delta channel by calling `get_tuple` along `parent_config`, and stops without a word
 when it gets None. After a prune or an expiry it would return a short value.
 
-So a checkpoint that needs its history hands out its parent's id as a `ParentId`. For such an id:
+So a checkpoint that needs its history hands out its parent's id as a `ParentId`. When the walk
+asks for such an id:
 
 - a parent that is still visible is served, after a check that none of its writes is lost;
 - a hidden parent is replaced by a stand-in, which holds the history of the child's channels and has
   no parent, so that the walk ends there with the whole value;
 - if that history cannot be had, the read raises.
+
+Anyone else who asks for it is answered as for a plain id.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
@@ -27,7 +30,7 @@ from ..format.sections import ChannelHistory
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from . import history
-from .arguments import ParentId, config_of, configurable, is_deliberate, locate
+from .arguments import ParentId, config_of, configurable, locate
 from .tuples import read_tuple
 
 
@@ -35,14 +38,15 @@ def child_in_walk(context: Context, config: RunnableConfig) -> Meta | None:
     """The checkpoint whose `parent_config` this is, if that needs its parent's history."""
     thread, namespace, _ = locate(context, config)
     given = configurable(config).get("checkpoint_id")
-    # A run that is started from a parent's config must never be given a stand-in to build on.
-    if not isinstance(given, ParentId) or is_deliberate(config, {}):
+    if not isinstance(given, ParentId):
         return None
     child = given.child
     return child if (child.thread, child.address.namespace) == (thread, namespace) else None
 
 
-async def parent_for_walk(context: Context, child: Meta, checkpoint_id: str) -> CheckpointTuple:
+async def parent_for_walk(
+    context: Context, child: Meta, checkpoint_id: str, is_walk: Callable[[], Awaitable[bool]]
+) -> CheckpointTuple | None:
     parent = child.address.sibling(checkpoint_id)
     thread, namespace = parent.thread, parent.namespace
 
@@ -51,11 +55,11 @@ async def parent_for_walk(context: Context, child: Meta, checkpoint_id: str) -> 
             writers = {
                 task for task, channel, _ in found.pending_writes or () if channel in child.needs
             }
-            if len(writers) < child.parent_writers:
+            if len(writers) < child.parent_writers and await is_walk():
                 raise history.hole(parent, "gone")
         return found
 
-    if found := await retry_on_change(attempt):
+    if (found := await retry_on_change(attempt)) or not await is_walk():
         return found
     histories = await history.of_stored(context, child.address, [*child.needs])
     return await asyncio.to_thread(_stand_in, context.codec, parent, histories)

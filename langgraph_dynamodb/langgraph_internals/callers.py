@@ -1,14 +1,17 @@
 """Tells from the call stack which part of LangGraph is calling the saver.
 
 These functions must run in the caller's own thread or task. A wrapper that moves the call to
-another, as `asyncio.to_thread` does, hides LangGraph's frames, and then nothing is found.
+another, as `asyncio.to_thread` does, hides LangGraph's frames, and then nothing is found. Only
+`ids_in_walks` sees past such a wrapper.
 """
 
 from __future__ import annotations
 
+import gc
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
-from types import FrameType
+from types import CoroutineType, FrameType
 from typing import Any
 
 from langgraph.checkpoint import base
@@ -51,9 +54,33 @@ def history_target() -> object:
     return None
 
 
-def _frames() -> Iterator[FrameType]:
-    """LangGraph's frames among the callers, nearest first."""
-    frame = inspect.currentframe()
+def ids_in_walks() -> Iterator[object]:
+    """The checkpoint ids that the base class's walks hold now, anywhere in this process.
+
+    A walk that waits for a wrapper is on another thread's stack, or in a suspended coroutine or
+    greenlet. To find the last two, this looks at every object in memory, so call it seldom.
+    """
+    for top in _tops_of_stacks():
+        for frame in _frames(top):
+            if _is_in(frame, base.__name__, *_WALKS):
+                for held in [*frame.f_locals.values()]:
+                    if isinstance(held, Mapping) and isinstance(held.get("configurable"), Mapping):
+                        yield held["configurable"].get("checkpoint_id")
+
+
+def _tops_of_stacks() -> Iterator[FrameType]:
+    yield from sys._current_frames().values()
+    greenlet = getattr(sys.modules.get("greenlet"), "greenlet", CoroutineType)
+    for held in [
+        one for one in gc.get_objects() if issubclass(type(one), (CoroutineType, greenlet))
+    ]:
+        if frame := held.cr_frame if isinstance(held, CoroutineType) else held.gr_frame:
+            yield frame
+
+
+def _frames(top: FrameType | None = None) -> Iterator[FrameType]:
+    """LangGraph's frames on a stack, which by default is the caller's. The nearest is first."""
+    frame = top or inspect.currentframe()
     while frame:
         if frame.f_globals.get("__name__", "").startswith(("langgraph.pregel", base.__name__)):
             yield frame

@@ -1,11 +1,14 @@
 """Behind a wrapper, LangGraph rebuilds a delta channel by `get_tuple` along `parent_config`."""
 
+import asyncio
 import copy
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.base import CheckpointTuple
 
 from langgraph_dynamodb import AncestorExpiredError
 from tests.support import wire as faults
@@ -15,6 +18,58 @@ from tests.support.hosts import Wrapper
 
 def wrapped(saver, **options):
     return chat(Wrapper(saver), "delta", **options)
+
+
+class Hiding(Wrapper):
+    """Reads on another thread, and hands on tuples of its own making."""
+
+    def __init__(self, inner, before_read=lambda config: None):
+        super().__init__(inner)
+
+        def read(config):
+            before_read(config)
+            found = inner.get_tuple(copy.deepcopy(config))
+            return found and CheckpointTuple(*found)
+
+        def get_tuple(config):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(read, config).result()
+
+        self.get_tuple = get_tuple
+        self.aget_tuple = lambda config: asyncio.to_thread(read, config)
+
+
+async def test_only_the_walk_is_given_a_parent_that_was_pruned(world, saver):
+    app = chat(saver, "delta")
+    for text in "ab":
+        say(app, text)
+    saver.prune(["t"])
+    state = app.get_state(thread())
+
+    for found in (saver.get_tuple(thread()), saver.get_tuple(state.config), *saver.list(thread())):
+        assert saver.get_tuple(found.parent_config) is None
+        assert await saver.aget_tuple(found.parent_config) is None
+        assert Hiding(saver).get_tuple(found.parent_config) is None
+    for graph in (app, wrapped(saver)):
+        assert graph.get_state(state.parent_config).values == {}
+
+    hidden = chat(Hiding(world.saver()), "delta")
+    assert said(hidden) == dialogue("a", "b")
+    assert (await hidden.aget_state(thread())).values == state.values
+
+
+async def test_a_hidden_walk_raises_if_its_checkpoint_is_pruned_before_it_begins(world, saver):
+    def go_on_and_prune(config):
+        if config["configurable"].get("checkpoint_id"):
+            say(chat(saver, "delta"), "more")
+            saver.prune(["t"])
+
+    say(chat(saver, "delta"), "a")
+    hidden = chat(Hiding(world.saver(), go_on_and_prune), "delta")
+    with pytest.raises(AncestorExpiredError):
+        said(hidden)
+    with pytest.raises(AncestorExpiredError):
+        await hidden.aget_state(thread())
 
 
 @pytest.mark.parametrize("keep_last", [1, 4])
