@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 
 from ..aws.table import Rows
 from ..format import expiry
-from ..format.keys import Address, Thread
+from ..format.keys import Address, Thread, remembers
 from ..format.rows import Control, Meta, Write
 from ..operation.context import Context
 from ..operation.retry import Stale
@@ -111,6 +111,9 @@ async def _named(context: Context, address: Address, skip_cache: bool) -> Meta |
     meta = await context.table.get(Meta, address.meta_key)
     if meta and state.shows(meta):
         return meta
+    if meta and remembers(address.namespace) and state.keeps(meta):
+        found = await heads.read(context, thread, address.namespace)
+        return meta if found.state.shows(heads.as_shown(found.head, meta)) else None
     if not skip_cache:
         await ThreadState.load(context, thread)
     return None

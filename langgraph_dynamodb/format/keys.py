@@ -109,6 +109,17 @@ def namespace_part(namespace: str) -> str:
     return "$~" + hashlib.sha256(namespace.encode()).hexdigest()
 
 
+def is_one_call(namespace: str) -> bool:
+    """Whether it ends in a task's id. A task adds a number for each further call that it makes."""
+    named = [part for part in namespace.split("|") if not part.isdecimal()]
+    return bool(named) and ":" in named[-1]
+
+
+def remembers(namespace: str) -> bool:
+    """Whether it is that of a subgraph with `checkpointer=True`, which all its calls share."""
+    return bool(namespace) and not is_one_call(namespace)
+
+
 def index_partition(index_kind: IndexKind, key_prefix: str, shard: int) -> str:
     return f"{index_kind}#{escape(key_prefix)}#{shard}"
 

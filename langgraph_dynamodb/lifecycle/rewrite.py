@@ -157,7 +157,7 @@ class _Rewrite:
     async def _rewrite_head(self, namespace: str) -> None:
         found = await heads.read(self._context, self._thread, namespace)
         if old := if_kept(self._state, await heads.latest(self._context, found)):
-            self._rewritten_heads.add((await self._store(old, None)).put)
+            self._rewritten_heads.add((await self._store(old, None, is_head=True)).put)
 
     async def _rewrite_other(self, address: Address, _: bool) -> None:
         if old := if_kept(self._state, await self._context.table.get(Meta, address.meta_key)):
@@ -166,9 +166,9 @@ class _Rewrite:
                 parent = await self._context.table.get(Meta, old.parent_address.meta_key)
             await self._store(old, if_kept(self._state, parent))
 
-    async def _store(self, old: Meta, parent: Meta | None) -> Meta:
+    async def _store(self, old: Meta, parent: Meta | None, *, is_head: bool = False) -> Meta:
         new = old
-        if expiry.is_visible(old, clock.now()):
+        if is_head or expiry.is_visible(old, clock.now()):
             new = replace(new, ttl=self._ttl, visible_until=self._visible_until)
         return await store_again(self._context, old, new, parent)
 

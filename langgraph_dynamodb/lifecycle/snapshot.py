@@ -188,7 +188,9 @@ class Snapshot:
         row = replace(row, uses=tuple(Use(use.name, use.size) for use in row.uses))
         if isinstance(row, Meta):
             is_empty = self.moment.reads_as_empty(row.address.namespace)
-            hidden = None if expiry.is_visible(row, self.now) and not is_empty else 0
+            head = self.moment.heads.get(row.address.namespace)
+            is_shown = expiry.is_visible(row, self.now) or (head and head.address == row.address)
+            hidden = None if is_shown and not is_empty else 0
             return replace(row, blob=blob, ttl=None, visible_until=hidden, remote_keyframe=None)
         keeps_time = isinstance(row, Write) and (row.waiting or ERROR in row.channels)
         return replace(row, blob=blob, ttl=None, indexed_at=row.indexed_at if keeps_time else None)

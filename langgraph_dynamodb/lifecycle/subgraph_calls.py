@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from ..checkpoints.tuples import metadata_of
 from ..format import expiry
-from ..format.keys import Address, metas_of
+from ..format.keys import Address, is_one_call, metas_of
 from ..format.rows import Meta
 from ..operation.context import Context
 from ..runtime import clock
@@ -30,7 +30,7 @@ async def finished(context: Context, state: ThreadState) -> AsyncIterator[Meta]:
     """Call it once the checkpoints that the prune removes have been marked."""
     calls: dict[str, list[Address]] = {}
     async for found, metas in heads.each_namespace(context, state):
-        if _is_one_call(name := found.head.namespace):
+        if is_one_call(name := found.head.namespace):
             async for meta in metas:
                 if state.keeps(meta):
                     calls[name] = _callers(meta, await metadata_of(context, meta))
@@ -42,12 +42,6 @@ async def finished(context: Context, state: ThreadState) -> AsyncIterator[Meta]:
             async for meta in heads.by_descending_id(context, metas_of(state.thread, name)):
                 if state.has(meta):
                     yield meta
-
-
-def _is_one_call(namespace: str) -> bool:
-    """A task that calls subgraphs more than once adds a number for each further call."""
-    named = [part for part in namespace.split("|") if not part.isdecimal()]
-    return bool(named) and ":" in named[-1]
 
 
 def _callers(meta: Meta, metadata: Mapping[str, object]) -> list[Address]:

@@ -17,7 +17,7 @@ RETENTION_MUTATIONS = {
         "lifecycle/test_keep_last.py::test_finished_calls_go_and_paused_or_remembering_subgraphs_stay",
     ),
     "sparing a subgraph that remembers": (
-        "lifecycle/subgraph_calls.py",
+        "format/keys.py",
         ('bool(named) and ":" in named[-1]', "bool(named)"),
         "lifecycle/test_keep_last.py::test_finished_calls_go_and_paused_or_remembering_subgraphs_stay",
     ),

@@ -56,7 +56,7 @@ from ..arguments import calling_root, config_of, locate
 from . import conflicts, put_context, root_head
 from .put_context import Placement, PutContext
 from .put_writes import note_breakpoint
-from .renewal import catch_up_writes, renew
+from .renewal import catch_up_writes, renew, renew_remembering
 
 _MOST_TRANSCRIPTS_BESIDE_VALUES = 80
 
@@ -130,6 +130,10 @@ class _Put:
         entries, ends = await transcripts.resolve(
             context, meta, self.draft, self.new_versions, found
         )
+        if found.parent and not self.address.namespace:
+            await renew_remembering(
+                context, found.state, found.parent, meta.visible_until, meta.ttl
+            )
         if self._writes_may_lag(meta):
             await catch_up_writes(context, self.address, meta.generation, meta.ttl)
         if found.parent and self._parents_writes_lag(found.parent):

@@ -14,27 +14,36 @@ one expired first, LangGraph would silently start it again.
 
 Within a window only `visible_until` changes. In a later window the checkpoint's WRITE rows are
 rewritten first, and then it is rebased, so that it depends on no row which expires sooner.
+
+A subgraph with `checkpointer=True` must last as long as the root even if no step calls it. So
+before the root moves to a later window, by a put or a renewal, such a subgraph's head moves there
+too. Within the window, `thread/heads/reading.py` shows it for as long as the root's head.
 """
 
 from __future__ import annotations
 
+import logging
+import math
 from dataclasses import replace
 from functools import partial
 
+from ...errors import AncestorExpiredError, CorruptDataError, brief
 from ...format import expiry
-from ...format.keys import Address
-from ...format.rows import Meta, Write
+from ...format.keys import Address, remembers
+from ...format.rows import Head, Meta, Write
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
 from ...runtime.concurrency import each
 from ...thread import heads
 from ...thread.commit import store_write_again
-from ...thread.heads.changes import replace_meta
+from ...thread.heads.changes import replace_meta, store_derived
 from ...thread.state import ThreadState, with_recalled_ttl
 from ..arguments import calling_root
 from ..tuples import metadata_of
 from .replacement import store_again
+
+logger = logging.getLogger("langgraph_dynamodb")
 
 
 async def renew(context: Context, root: Address) -> None:
@@ -69,6 +78,7 @@ async def _renew(context: Context, known: Meta, _: bool) -> None:
         return
     if expiry.is_due(root, seconds, now):
         await _renew_subgraphs(context, found.state, root, until, ttl)
+        await renew_remembering(context, found.state, root, until, ttl)
         root = await _extend(context, root, until, ttl)
     context.note_meta(root)
 
@@ -85,6 +95,35 @@ async def _renew_subgraphs(
             continue
         if expiry.outlives(until, meta.visible_until) and await _is_called_by(context, meta, root):
             context.note_meta(await _extend(context, meta, until, ttl))
+
+
+async def renew_remembering(
+    context: Context, state: ThreadState, root: Meta, until: int | None, ttl: int | None
+) -> None:
+    """Call it before `root`, or a child of it, is given this life. It looks once in a window."""
+    then = min(clock.now(), (root.visible_until or math.inf) / 1000 - 0.001)
+
+    async def renew_one(namespace: str, _: bool) -> None:
+        found = await heads.read(context, root.thread, namespace)
+        meta = await heads.latest(context, found, at=then)
+        if meta and found.state.keeps(meta) and expiry.outlives(ttl, meta.ttl):
+            context.note_meta(await _extend(context, meta, until, ttl))
+
+    if root.format == 1 and root.ttl is not None:  # the look below would miss those with no HEAD
+        async for found, _ in heads.each_namespace(context, state, first_page=1):
+            if remembers(found.head.namespace):
+                await store_derived(context, found)
+    if not expiry.outlives(ttl, root.ttl):
+        return
+    async for head in context.table.rows(Head, root.thread.span("HEAD")):
+        if remembers(head.namespace) and not expiry.is_expired(head, clock.now()):
+            try:
+                await retry_on_change(partial(renew_one, head.namespace))
+            except (
+                AncestorExpiredError,
+                CorruptDataError,
+            ) as error:  # the rest of the thread is fine
+                logger.warning("Could not renew subgraph %s: %s", brief(head.namespace), error)
 
 
 async def _is_called_by(context: Context, meta: Meta, root: Meta) -> bool:

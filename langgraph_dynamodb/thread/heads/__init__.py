@@ -2,6 +2,7 @@
 
 from .reading import (
     Namespace,
+    as_shown,
     by_descending_id,
     each_namespace,
     from_rows,
@@ -19,6 +20,7 @@ from .reading import (
 
 __all__ = [
     "Namespace",
+    "as_shown",
     "by_descending_id",
     "each_namespace",
     "from_rows",

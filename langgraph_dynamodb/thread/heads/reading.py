@@ -8,6 +8,8 @@ HEAD row instead, which every put writes in its own transaction (see `changes`).
 3. If the head's META row is missing, the thread is damaged.
 4. If a removal has marked the head, the latest is what was the latest before it. The removal then
    moves HEAD there, so readers agree with it even if it is killed in between.
+5. The head of a subgraph with `checkpointer=True` expires no sooner than the root's. It is renewed
+   only once in a window (`checkpoints/writing/renewal.py`), and this rule covers the rest of it.
 
 A namespace in format 1 has no such row, and is given one as it is loaded (`format_1`).
 """
@@ -15,13 +17,23 @@ A namespace in format 1 has no such row, and is given one as it is loaded (`form
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from ...aws.table import Rows
 from ...errors import damaged
 from ...format import expiry
-from ...format.keys import Address, Key, Span, Thread, metas_of, namespace_part
+from ...format.keys import (
+    TICKS_PER_SECOND,
+    Address,
+    Key,
+    Span,
+    Thread,
+    metas_of,
+    namespace_part,
+    remembers,
+    ticks_in_id,
+)
 from ...format.rows import Control, Head, Meta
 from ...operation.context import Context
 from ...operation.retry import Stale, retry_on_change
@@ -53,11 +65,26 @@ class Namespace:
     ) -> Namespace:
         head = state.head_of(name, head)
         derived = await format_1.derived_head(context, state, head, greatest)
-        return cls(state, derived or head, greatest, derived is not None)
+        head = await _lasting_with_root(context, state, derived or head)
+        return cls(state, head, greatest, derived is not None)
 
     @property
     def has_checkpoints(self) -> bool:
         return self.greatest is not None and self.state.has(self.greatest)
+
+
+async def _lasting_with_root(context: Context, state: ThreadState, head: Head) -> Head:
+    """Rule 5. A conversation that began after the subgraph had expired does not bring it back."""
+    now, root = clock.now(), state.root
+    if not (remembers(head.namespace) and head.has_lapsed(now) and now < (head.ttl or 0)):
+        return head
+    if root.put is None:  # the state was loaded without it
+        root = state.head_of("", await context.table.get(Head, root.key))
+    stored_at = (ticks_in_id(root.checkpoint_id or "") or 0) / TICKS_PER_SECOND
+    if root.checkpoint_id is None or root.visible_until is None or head.has_lapsed(stored_at):
+        return head
+    is_of_its_window = (head.visible_until or 0) < root.visible_until <= (head.ttl or 0) * 1000
+    return replace(head, visible_until=root.visible_until) if is_of_its_window else head
 
 
 def hides(head: Head, meta: Meta) -> bool:
@@ -125,7 +152,13 @@ async def latest(context: Context, found: Namespace, at: float | None = None) ->
         raise damaged(f"the latest {head.address} is missing")
     if meta.pruned:
         return await _before_marked(context, found, meta, now)
-    return meta if expiry.is_visible(meta, now) else None
+    return meta if expiry.is_visible(as_shown(head, meta), now) else None
+
+
+def as_shown(head: Head, meta: Meta) -> Meta:
+    """The row with the time at which readers lose it, which rule 5 may have put off."""
+    is_lent = remembers(head.namespace) and head.address == meta.address
+    return replace(meta, visible_until=head.visible_until) if is_lent else meta
 
 
 async def _fetch(context: Context, found: Namespace, address: Address) -> Meta | None:
@@ -243,7 +276,7 @@ async def _in_order(
     if first is None:
         return
     if before is None or await _comes_after(context, found, first, before):
-        yield first
+        yield as_shown(found.head, first)
     elif before == first.address.id:
         before = None
     async for meta in metas:
