@@ -9,13 +9,20 @@ from typing import Any
 from .errors import InvalidInputError, brief
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+HALF_A_CHARACTER = "holds half of a UTF-16 surrogate pair, such as half of an emoji"
+
+
+def has_surrogate(text: str) -> bool:
+    return _SURROGATE.search(text) is not None
 
 
 def checked_text(option: str, value: object) -> str:
     if not isinstance(value, str):
         raise InvalidInputError(f"must be a string, not {type(value).__name__}.", option=option)
-    if _SURROGATE.search(value):
-        raise InvalidInputError(f"{brief(value)} is not valid Unicode.", option=option)
+    if has_surrogate(value):
+        raise InvalidInputError(
+            f"{brief(value)} is not valid Unicode: it {HALF_A_CHARACTER}.", option=option
+        )
     return value
 
 
@@ -25,6 +32,12 @@ def checked_count(option: str, value: object, least: int, most: int | None = Non
         raise InvalidInputError(
             f"must be a whole number {bounds}, not {value!r:.40}.", option=option
         )
+    return value
+
+
+def checked_flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInputError("must be True or False.", option=option)
     return value
 
 

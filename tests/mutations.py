@@ -72,8 +72,8 @@ MUTATIONS = {
         "migration/test_leftovers.py::test_a_thread_that_went_on_in_the_old_saver_is_named_and_kept",
     ),
     "keeping an item that changed in the old store": (
-        "store/bulk/migrate.py",
-        ("if created == row.created and updated <= row.updated:", "if True:"),
+        "store/bulk/removal.py",
+        ("if is_replaced or is_same_value(", "if True or is_same_value("),
         "store/bulk/test_store_migration.py::test_an_item_that_changed_in_the_source_is_named_and_only_the_rest_are_removed",
     ),
     "keeping a deleted thread from falling back": (

@@ -24,7 +24,7 @@ from ..errors import (
     brief,
     damaged,
 )
-from . import frames, refusals
+from . import frames, refusals, surrogates
 
 Typed = tuple[str, bytes]  # what `dumps_typed` returns
 
@@ -104,6 +104,20 @@ class Codec:
         return cls(serde)
 
     def dump(self, what: str, value: Any) -> Typed:
+        """Serializes a value, and lets no half of a surrogate pair be replaced on the way."""
+        try:
+            kind, data = self._dump(what, value)
+        except UnserializableError:
+            if not surrogates.has_halves(value):
+                raise
+        else:
+            # A subclass of `EncryptedSerializer` gives "msgpack+<cipher>", which hides any "?".
+            is_suspect = b"?" in data if kind == "msgpack" else kind.startswith("msgpack")
+            if not (is_suspect and surrogates.has_halves(value)):
+                return kind, data
+        return self._dump(what, surrogates.whole(what, value))
+
+    def _dump(self, what: str, value: Any) -> Typed:
         try:
             kind, data = self.serde.dumps_typed(value)
         except Exception as error:

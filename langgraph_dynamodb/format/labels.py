@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..checks import HALF_A_CHARACTER
 from ..errors import InvalidInputError, PayloadTooLargeError, UndecodableError
-from . import sections
+from . import sections, surrogates
 from .codec import Codec
 
 LABELS_LIMIT = 16 * 1024
@@ -25,6 +26,11 @@ class Details:
 
 def checked_labels(labels: object) -> dict[str, Any]:
     """Refuses whatever would not come back from JSON as it went in."""
+    if surrogates.has_halves(labels := surrogates.joined(labels)):
+        raise InvalidInputError(
+            f"must be a JSON object of whole characters, and this {HALF_A_CHARACTER}.",
+            option="labels",
+        )
     try:
         if isinstance(labels, Mapping) and (same := json.loads(_json({**labels}))) == labels:
             return dict(same)

@@ -59,6 +59,11 @@ class Change:
     replaces: Literal["anything", "nothing", "expired"] | ItemRow = "anything"
     times: tuple[int, int] | None = None  # `created` and `updated`, if they are not to be now
     expires: int | None = None  # if the lifetime is not to start now
+    revived: int | None = None  # as in `ItemRow`
+    # Only for an item from an archive or another store: when it was put there, and whether it may
+    # pass an erasure that came since.
+    put_at: int | None = None
+    revives: bool = False
 
 
 def change_of(context: Context, index: Index | None, write: Write, embedded: Embedded) -> Change:

@@ -29,6 +29,7 @@ from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
 from .changes import Change
+from .marks import mark_erased
 from .read import is_live, pages, place_of
 from .write import write
 
@@ -37,6 +38,8 @@ SETTLE_SECONDS = 1.0
 
 
 async def delete_namespace(context: Context, subtree: Subtree) -> int:
+    await mark_erased(context, subtree, await _newest_put(context, subtree))
+    await asyncio.sleep(SETTLE_SECONDS)
     deleted = await _delete_items(context, subtree, "anything")
     await each(lambda span: _delete_stray_vectors(context, span), subtree.spans("VECTOR"))
     await delete_unnamed_uploads(context, subtree)
@@ -48,6 +51,14 @@ async def sweep_ttl(context: Context) -> int:
     deleted = await _delete_items(context, everything, "expired")
     await delete_unnamed_uploads(context, everything)
     return deleted
+
+
+async def _newest_put(context: Context, subtree: Subtree) -> int:
+    newest, names = 0, ("updated", "revived")
+    for span in subtree.spans("ITEM"):
+        async for item in context.table.items(span, *names):
+            newest = max([newest, *(item[n] for n in names if isinstance(item.get(n), int))])
+    return newest
 
 
 def _key(item: Item) -> Key:

@@ -11,12 +11,13 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.store.base.embed import EmbeddingsLambda
 
 from ..errors import InvalidInputError
+from ..format.store.keys import Place
 from ..runtime.concurrency import apart, each
 from .options import Index
 from .requests import Request, Search, Write
@@ -57,6 +58,25 @@ async def embed_for(caller: Caller, index: Index | None, requests: Sequence[Requ
     return await asyncio.wrap_future(
         asyncio.run_coroutine_threadsafe(aembed(index, requests), caller)
     )
+
+
+async def embed_each(
+    caller: Caller, index: Index | None, writes: Sequence[Write]
+) -> tuple[Embedded, dict[Place, Exception]]:
+    """For bulk work: sets aside the items that the model refuses, as it may a text too long.
+
+    If it refuses a plain word as well, the fault is the model's, and is raised.
+    """
+    with suppress(Exception):  # each provider has errors of its own
+        return await embed_for(caller, index, writes), {}
+    await embed_for(caller, index, [replace(writes[0], texts=["word"])])
+    documents, refused = dict[str, bytes](), dict[Place, Exception]()
+    for write in writes:
+        try:
+            documents |= (await embed_for(caller, index, [write])).documents
+        except Exception as error:
+            refused[write.place] = error
+    return Embedded(documents), refused
 
 
 def _is_function(index: Index) -> bool:

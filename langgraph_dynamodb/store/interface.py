@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, IndexConfig, Op, Result, SearchItem, SearchOp, TTLConfig
 
 from ..archive.report import ArchiveReport
+from ..checks import checked_flag
 from ..copying import Copyable
 from ..errors import InvalidInputError
 from ..format.store.keys import Namespace, Subtree
@@ -23,7 +24,7 @@ from ..settings import S3Offload, Settings
 from .admin import store_setup
 from .batch import store_batch
 from .bulk.backup import store_backup
-from .bulk.migrate import store_migrate
+from .bulk.migrate import Mapper, Migration, store_migrate
 from .bulk.reindex import reindex
 from .bulk.restore import store_restore
 from .bulk.sources import source_items
@@ -156,7 +157,8 @@ class DynamoDBStore(Copyable, BaseStore):
     def delete_namespace(self, prefix: Namespace) -> int:
         """Erases every item in this namespace and under it, and gives their number.
 
-        If it raises, run it again to finish. An item that is put meanwhile may stay.
+        No restore or migration brings them back, unless it is told to `revive`. If it raises, run
+        it again to finish. An item that is put meanwhile may stay.
         """
         return self._run.call(delete_namespace, self._erasable(prefix))
 
@@ -178,7 +180,8 @@ class DynamoDBStore(Copyable, BaseStore):
         """Embeds the items under a prefix again, by this store's `index`, and gives their number.
 
         Run it after a change of model, of `fields` or of `vector_index`. It is safe beside running
-        graphs, and can be run again after a crash.
+        graphs, and can be run again after a crash. If some items cannot be read or embedded, the
+        rest are done and `ArchiveError` is raised.
         """
         return self._run.call(reindex, self._index, self._subtree(prefix), None)
 
@@ -218,67 +221,63 @@ class DynamoDBStore(Copyable, BaseStore):
         location: str | os.PathLike[str],
         *,
         prefix: Namespace = (),
+        revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
         """Brings back the archived items that this store lacks. It overwrites none.
 
-        If part of the archive is damaged, the rest is restored and `ArchiveError` is raised.
+        What `delete_namespace` erased stays erased, unless `revive` is true. If part of the archive
+        is damaged, the rest is restored and `ArchiveError` is raised.
         """
-        return self._run.call(store_restore, location, self._subtree(prefix), progress)
+        subtree, revive = self._subtree(prefix), checked_flag("revive", revive)
+        return self._run.call(store_restore, location, subtree, revive, progress)
 
     async def arestore(
         self,
         location: str | os.PathLike[str],
         *,
         prefix: Namespace = (),
+        revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._run.acall(store_restore, location, self._subtree(prefix), progress)
+        subtree, revive = self._subtree(prefix), checked_flag("revive", revive)
+        return await self._run.acall(store_restore, location, subtree, revive, progress)
 
     def migrate_from(
         self,
         other: BaseStore,
         *,
         prefix: Namespace = (),
+        namespace: Mapper | None = None,
         remove_source: bool = False,
+        revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> MigrationReport:
         """Copies another store's items with their times, and embeds them by this store's `index`.
 
         Items that are here already are left alone, so it can be run again after a crash.
-        `remove_source` deletes each item from `other`, unless it changed there after it was copied.
+
+        Args:
+            prefix: Only the items under this namespace of `other`.
+            namespace: Gives an item's labels here, from those that `other` reports.
+            remove_source: Deletes each item from `other` once it has been read back from here.
+            revive: Also copies what was erased here, or was copied once and has gone since.
         """
-        items = source_items(other, self._subtree(prefix).namespace, blocks=True)
-        return self._run.call(
-            store_migrate,
-            self._index,
-            self._default_ttl,
-            other,
-            items,
-            remove_source,
-            progress,
-            None,
-        )
+        asked = self._migration(other, prefix, namespace, remove_source, revive, blocks=True)
+        return self._run.call(store_migrate, asked, progress, None)
 
     async def amigrate_from(
         self,
         other: BaseStore,
         *,
         prefix: Namespace = (),
+        namespace: Mapper | None = None,
         remove_source: bool = False,
+        revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> MigrationReport:
-        items = source_items(other, self._subtree(prefix).namespace, blocks=False)
-        return await self._run.acall(
-            store_migrate,
-            self._index,
-            self._default_ttl,
-            other,
-            items,
-            remove_source,
-            progress,
-            asyncio.get_running_loop(),
-        )
+        asked = self._migration(other, prefix, namespace, remove_source, revive, blocks=False)
+        return await self._run.acall(store_migrate, asked, progress, asyncio.get_running_loop())
 
     def close(self) -> None:
         """Closes connections. The store opens new ones if it is used again."""
@@ -308,9 +307,33 @@ class DynamoDBStore(Copyable, BaseStore):
         embedded = await aembed(self._index, requests)
         return await self._run.acall(store_batch, self._index, requests, embedded)
 
-    @property
-    def _default_ttl(self) -> float | None:
-        return (self.ttl_config or {}).get("default_ttl")
+    def _migration(
+        self,
+        other: BaseStore,
+        prefix: Namespace,
+        mapper: Mapper | None,
+        remove_source: bool,
+        revive: bool,
+        *,
+        blocks: bool,
+    ) -> Migration:
+        if not (mapper is None or callable(mapper)):
+            raise InvalidInputError(
+                "must be a function from labels to labels.",
+                option="namespace",
+                remedy="To copy only one namespace, pass it as prefix.",
+            )
+        subtree = self._subtree(prefix)
+        return Migration(
+            other=other,
+            entries=source_items(other, subtree.namespace, blocks=blocks),
+            subtree=subtree,
+            mapper=mapper,
+            remove_source=checked_flag("remove_source", remove_source),
+            revive=checked_flag("revive", revive),
+            index=self._index,
+            default_ttl=(self.ttl_config or {}).get("default_ttl"),
+        )
 
     def _refreshes(self, asked: bool | None) -> bool:
         return (self.ttl_config or {}).get("refresh_on_read", True) if asked is None else asked

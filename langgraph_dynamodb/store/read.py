@@ -45,6 +45,16 @@ class Found:
     score: float | None = None
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    place: Place
+    error: CorruptDataError
+
+    def __str__(self) -> str:
+        cause = f"{self.error.damage}." if self.error.damage else self.error.problem
+        return f"The {self.place} cannot be read: {cause}"
+
+
 def is_live(expires: object, now: float) -> bool:
     """DynamoDB removes expired rows days late, so every read checks for itself."""
     return not isinstance(expires, int) or expires > now * 1000
@@ -63,6 +73,36 @@ def place_of(item: Item) -> Place:
 async def rows_at(context: Context, places: Iterable[Place]) -> list[ItemRow]:
     """The rows of those that exist."""
     return live_rows((await context.table.get_many(p.item_key for p in places)).found.values())
+
+
+async def each_readable(
+    context: Context, items: Iterable[Item]
+) -> AsyncIterator[list[Found | Unreadable]]:
+    """As `load`, from undecoded rows, for work that goes on past an item that cannot be read."""
+
+    async def read(row: ItemRow) -> Found | Unreadable | None:
+        try:
+            stored = await whole(context, row)
+            return await asyncio.to_thread(_unsealed, context, stored) if stored else None
+        except CorruptDataError as error:
+            return Unreadable(row.place, error)
+
+    rows = []
+    for item in items:
+        try:
+            rows += live_rows([item])
+        except CorruptDataError as error:
+            yield [Unreadable(place_of(item), error)]
+    for batch in by_size(rows):
+        yield [found for found in await each(read, batch) if found]
+
+
+def _unsealed(context: Context, stored: Stored) -> Found:
+    try:
+        return Found(stored.row, values.unseal(context.codec, stored.sealed))
+    except CorruptDataError as error:
+        error.add_note(f"This happened while reading {stored.row.place}.")
+        raise
 
 
 async def pages(context: Context, span: Span, *names: str) -> AsyncIterator[list[Item]]:
@@ -137,7 +177,7 @@ async def load(context: Context, rows: Sequence[ItemRow]) -> AsyncIterator[Found
     """Decodes values in order, a few megabytes at a time. Items that have gone are left out."""
 
     def decode(batch: list[Stored | None]) -> list[Found]:
-        return [Found(one.row, values.unseal(context.codec, one.sealed)) for one in batch if one]
+        return [_unsealed(context, one) for one in batch if one]
 
     for batch in by_size(rows):
         stored = await each(lambda row: whole(context, row), batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..aws.expressions import compare, equal
 from ..format.store.rows import ItemRow
@@ -30,4 +31,5 @@ async def _refresh(context: Context, row: ItemRow) -> None:
     # Its other rows and its object would go before it, so all are written again.
     elif (stored := await whole(context, row, vectors=True)) and stored.row.put == row.put:
         vectors, times = [*map(Vectors.of, stored.vectors)], (row.created, row.updated)
-        await write(context, [Change(row.place, stored.sealed, vectors, row.lifetime, row, times)])
+        again = Change(row.place, stored.sealed, vectors, row.lifetime, row, times)
+        await write(context, [replace(again, revived=row.revived)])

@@ -19,6 +19,7 @@ from langgraph.store.base import (
 
 from ..checks import checked_count, checked_text, several
 from ..errors import InvalidInputError
+from ..format import surrogates
 from ..format.store.keys import Namespace, Place, Subtree, check_length
 from ..format.store.values import Content
 from . import filters
@@ -107,7 +108,7 @@ def checked_write(key_prefix: str, index: Index | None, op: PutOp) -> Write:
     fields = (
         op.index if op.index is None or op.index is False else checked_fields("index", op.index)
     )
-    content = Content(dict(op.value), fields)
+    content = Content(surrogates.joined(dict(op.value)), fields)
     return Write(place, content, texts_of(index, place, content), checked_lifetime("ttl", op.ttl))
 
 
@@ -139,6 +140,7 @@ def _page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
 def _search(key_prefix: str, index: Index | None, op: SearchOp, order: Order) -> Search:
     if order not in ("newest", "key"):
         raise InvalidInputError(f"must be 'newest' or 'key', not {order!r:.40}.", option="order")
+    op = op._replace(query=surrogates.joined(op.query), filter=surrogates.joined(op.filter))
     if op.query is not None and checked_text("query", op.query) and order == "key":
         raise InvalidInputError("cannot be 'key' beside a query, which ranks.", option="order")
     query = op.query if op.query and index else None

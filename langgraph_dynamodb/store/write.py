@@ -16,6 +16,8 @@ Races:
 - A write that raised may land later still. Step 1 keeps it from replacing a later put.
 - `cleanup` removes uploads that no row names, and a put in flight has such an upload. So a put
   reads its partition's FENCE row before it uploads, and commits only if that has not changed.
+- An item from an archive or another store must not outlive an erasure that runs beside its write.
+  `marks` says how the FENCE row sees to that too.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from ..aws.client import Backoff
 from ..aws.expressions import ABSENT, Expression, compare, equal, lacks, overwrite, written_by
@@ -33,18 +36,22 @@ from ..errors import CorruptDataError, StorageError
 from ..format import items
 from ..format.items import Item
 from ..format.rows import Remote
-from ..format.store.keys import fence_key
-from ..format.store.rows import FORMAT, Fence, ItemRow, VectorRow
+from ..format.store.keys import Place, fence_key
+from ..format.store.rows import FORMAT, ItemRow, VectorRow
 from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each, each_to_its_end
 from ..runtime.ids import new_id
+from . import marks
 from .changes import MOST_VECTOR_ROWS, Change
 from .read import is_live
 
 _GROUP = 25  # A transaction could take 100, but a conflict on any item has all of it billed again.
 # A transaction bills double, so this is within the 1,000 units that a partition takes a second.
 _MOST_ACTIONS, _MOST_BYTES = 100, 480 * 1024
+
+# What became of a change. With all but the first, the row that was there is as it was.
+Outcome = Literal["written", "left", "damaged", "erased"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ class _Plan:
     is_blind: bool  # the condition does not depend on what was read
     old_vectors: int = 0
     old_blob: Remote | None = None
-    fence: Check | None = None  # only if the value has to be uploaded
+    has_upload: bool = False
+    fence: Check | None = None  # only with an upload, or for an item from elsewhere
 
     @property
     def action_count(self) -> int:
@@ -81,8 +89,6 @@ class _Plan:
                 yield Put(VectorRow(place, number, row.put, *vectors, row.ttl))
         for number in range(len(self.change.vectors), self.old_vectors):
             yield Delete(place.vector_key(number))
-        if self.fence:
-            yield self.fence
 
 
 async def write(context: Context, changes: Sequence[Change], *, read_first: bool = False) -> int:
@@ -90,54 +96,84 @@ async def write(context: Context, changes: Sequence[Change], *, read_first: bool
 
     `read_first` saves the first attempt where it would probably fail.
     """
+    return [*(await _write(context, changes, read_first)).values()].count("written")
+
+
+async def bring_in(context: Context, changes: Sequence[Change]) -> dict[Place, Outcome]:
+    """As `write`, for items from an archive or another store. Says what became of each."""
+    # Transactions that check one fence take turns, so each should check as few as it can.
+    return await _write(context, sorted(changes, key=lambda one: one.place.partition), True)
+
+
+async def _write(
+    context: Context, changes: Sequence[Change], read_first: bool
+) -> dict[Place, Outcome]:
     groups = [changes[start : start + _GROUP] for start in range(0, len(changes), _GROUP)]
-    return sum(
-        await each_to_its_end(lambda group: _write_group(context, group, read_first), groups)
-    )
+    done = await each_to_its_end(lambda group: _write_group(context, group, read_first), groups)
+    return {place: outcome for group in done for place, outcome in group.items()}
 
 
-async def _write_group(context: Context, changes: Sequence[Change], read_first: bool) -> int:
-    backoff, applied = Backoff(), 0
+async def _write_group(
+    context: Context, changes: Sequence[Change], read_first: bool
+) -> dict[Place, Outcome]:
+    backoff, done = Backoff(), dict[Place, Outcome]()
     has_read = read_first or any(c.replaces != "anything" or _is_large(context, c) for c in changes)
     while True:
-        keys = [change.place.item_key for change in changes]
-        keys += [fence_key(c.place.partition) for c in changes if _is_large(context, c)]
-        found = await context.table.get_many(keys) if has_read else Rows({})
-        plans = [plan for change in changes if (plan := _plan(context, change, found))]
+        found = await _read(context, changes) if has_read else Rows({})
+        plans = []
+        for change in changes:
+            plan = _plan(context, change, found)
+            done[change.place] = "written" if isinstance(plan, _Plan) else plan
+            plans += [plan] if isinstance(plan, _Plan) else []
         sends = list(_transactions(plans))
         outcomes = await each_to_its_end(lambda send: _send(context, send), sends)
         refused = [p for send, sent in zip(sends, outcomes, strict=True) if not sent for p in send]
-        applied += len(plans) - len(refused)
         if not (changes := [plan.change for plan in refused]):
-            return applied
+            return done
         if has_read and not await backoff.pause():
             raise StorageError(f"Other writers kept changing {changes[0].place}.", remedy="Retry.")
         has_read = True
+
+
+async def _read(context: Context, changes: Sequence[Change]) -> Rows:
+    keys = [change.place.item_key for change in changes]
+    keys += [fence_key(c.place.partition) for c in changes if _is_large(context, c)]
+    arrivals = [change.place for change in changes if change.put_at is not None]
+    keys += [fence_key(place.partition) for place in arrivals]
+    found = await context.table.get_many(keys)
+    # Only after the fences, or an erasure could come between the two unseen.
+    erased = await context.table.get_many(k for place in arrivals for k in marks.mark_keys(place))
+    return Rows(found.found | erased.found)
 
 
 def _is_large(context: Context, change: Change) -> bool:
     return len(change.sealed or b"") > blobs.inline_limit(context)
 
 
-def _plan(context: Context, change: Change, found: Rows) -> _Plan | None:
-    """None if the change is not to replace what was found."""
+def _plan(context: Context, change: Change, found: Rows) -> _Plan | Outcome:
+    """An outcome at once, if the change is not to replace what was found."""
     stored, now = found.found.get(change.place.item_key), clock.now()
     was_live = stored is not None and is_live(stored.get("expires"), now)
     match change.replaces:
         case ItemRow(put=put) if stored is None or stored.get("put") != put:
-            return None
-        case "nothing" if was_live:
-            return None
+            return "left"
+        case "nothing" if stored and was_live:
+            return "left" if _decoded(stored) else "damaged"
         case "expired" if was_live or stored is None:
-            return None
+            return "left"
+    if change.put_at is not None:
+        until = marks.erased_until(found, change.place, change.put_at)
+        if until is not None and not change.revives:
+            return "erased"
+        change = change if until is None else replace(change, revived=until + 1)
     if change.expires and stored:  # a read may have refreshed it since
         change = replace(change, expires=max(change.expires, _number(stored, "expires")))
     updated = max(int(now * 1e6), _number(stored or {}, "updated") + 1)
     row, condition = _row(change, now, updated), _blind_condition(change, now, updated)
-    plan = _Plan(change, row, condition, is_blind=True)
-    if _is_large(context, change):
-        fence = found.get(Fence, key := fence_key(change.place.partition))
-        plan = replace(plan, fence=Check(key, written_by(fence.put if fence else None)))
+    plan = _Plan(change, row, condition, is_blind=True, has_upload=_is_large(context, change))
+    if plan.has_upload or change.put_at is not None:
+        watched = ["put"] if change.put_at is None else ["put", "erasure"]
+        plan = replace(plan, fence=marks.unchanged_fence(found, change.place.partition, *watched))
     if stored is None:
         is_blind = change.replaces == "anything"
         return plan if is_blind else replace(plan, condition=written_by(None), is_blind=False)
@@ -146,11 +182,7 @@ def _plan(context: Context, change: Change, found: Rows) -> _Plan | None:
 
 def _over(plan: _Plan, stored: Item, was_live: bool) -> _Plan:
     """The plan for an item that has a row. A damaged row can be replaced too."""
-    change, row = plan.change, plan.row
-    try:
-        old = decode_as(ItemRow, stored)
-    except CorruptDataError:
-        old = None
+    change, row, old = plan.change, plan.row, _decoded(stored)
     vectors = min(_number(stored, "vectors"), MOST_VECTOR_ROWS)
     blob = old.blob if old and isinstance(old.blob, Remote) else None
     is_plain = old and old.created <= old.updated and was_live and not blob
@@ -166,6 +198,13 @@ def _over(plan: _Plan, stored: Item, was_live: bool) -> _Plan:
     )
 
 
+def _decoded(stored: Item) -> ItemRow | None:
+    try:
+        return decode_as(ItemRow, stored)
+    except CorruptDataError:
+        return None
+
+
 def _number(item: Item, name: str) -> int:
     """Zero if the attribute is absent or damaged."""
     return number if isinstance(number := item.get(name), int) else 0
@@ -176,6 +215,7 @@ def _row(change: Change, now: float, updated: int) -> ItemRow | None:
         return None
     times = change.times or (updated, updated)
     row = ItemRow(change.place, new_id(), change.sealed, times[0], times[1], len(change.vectors))
+    row = replace(row, revived=change.revived)
     if change.lifetime is None:
         return row
     expires = change.expires or int(now * 1000) + change.lifetime
@@ -198,10 +238,10 @@ def _transactions(plans: Sequence[_Plan]) -> Iterator[list[_Plan]]:
     packed: list[_Plan] = []
     for plan in plans:
         more = [*packed, plan]
-        if plan.fence:
+        if plan.has_upload:
             yield [plan]
         elif packed and (
-            sum(one.action_count for one in more) > _MOST_ACTIONS
+            sum(one.action_count for one in more) + len(_fences(more)) > _MOST_ACTIONS
             or sum(one.size for one in more) > _MOST_BYTES
         ):
             yield packed
@@ -212,17 +252,22 @@ def _transactions(plans: Sequence[_Plan]) -> Iterator[list[_Plan]]:
         yield packed
 
 
+def _fences(plans: Sequence[_Plan]) -> set[Check]:
+    return {plan.fence for plan in plans if plan.fence}
+
+
 async def _send(context: Context, plans: list[_Plan]) -> bool:
     """False if a condition did not hold."""
     first = plans[0]
     ttl = first.row.ttl if first.row else None
     async with blobs.Uploads(context, first.change.place, 0, ttl) as uploads:
-        if first.fence and first.row and first.change.sealed:
+        if first.has_upload and first.row and first.change.sealed:
             blob = await uploads.place(first.change.sealed)
             plans = [replace(first, row=replace(first.row, blob=blob))]
         uploads.may_be_named = True
+        actions = [action for plan in plans for action in plan.actions()]
         try:
-            await context.table.transact([action for plan in plans for action in plan.actions()])
+            await context.table.transact([*actions, *_fences(plans)])
         except ConditionError as refusal:
             # An attempt that went unanswered may yet land, and its row would name the upload.
             uploads.may_be_named = refusal.in_doubt

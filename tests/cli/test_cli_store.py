@@ -95,7 +95,9 @@ def test_a_backup_is_restored(store, cli, tmp_path):
     assert "Backed up 3 items" in cli("store", "backup", tmp_path).out
     store.delete_namespace(ADA)
 
-    assert "Restored 2 items. Left alone: 1." in cli("store", "restore", tmp_path).out
+    said = " ".join(cli("store", "restore", tmp_path).out.split())
+    assert "Restored 0 items." in said and "was erased" in said and "--revive" in said
+    assert "Restored 2 items. Left alone: 1." in cli("store", "restore", tmp_path, "--revive").out
     assert contents(store) == before
 
 

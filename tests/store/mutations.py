@@ -3,6 +3,7 @@
 _FAULTS, _EXPIRY = "store/test_store_faults.py::", "store/test_store_expiry.py::"
 _SEARCH, _VECTORS = "store/search/test_store_search.py::", "store/search/test_store_vectors.py::"
 _ITEMS, _BACKUP = "store/test_store_items.py::", "store/bulk/test_store_backup.py::"
+_ERASURE = "store/bulk/test_store_erasure.py::"
 
 STORE_MUTATIONS = {
     "waiting for a failed batch's other writes": (
@@ -73,7 +74,7 @@ STORE_MUTATIONS = {
     ),
     "the fence of a sweep": (
         "store/write.py",
-        ("yield self.fence", "pass"),
+        ("[*actions, *_fences(plans)]", "actions"),
         _FAULTS + "test_a_sweep_that_takes_the_upload_of_a_put_in_flight_makes_it_upload_again",
     ),
     "a sweep's second look": (
@@ -120,6 +121,16 @@ STORE_MUTATIONS = {
         "store/bulk/folder.py",
         ('lifetime, "nothing", times', 'lifetime, "anything", times'),
         _BACKUP + "test_a_restore_overwrites_nothing_and_can_take_one_prefix",
+    ),
+    "the mark of an erased namespace": (
+        "store/write.py",
+        ("if until is not None and not change.revives:", "if False:"),
+        _ERASURE + "test_what_was_erased_stays_erased_until_it_is_revived",
+    ),
+    "the fence of an erasure": (
+        "store/write.py",
+        ('["put", "erasure"]', '["put"]'),
+        _ERASURE + "test_an_erasure_that_comes_just_before_the_write_keeps_the_items_out",
     ),
     "keeping a damaged item's last copy": (
         "store/bulk/backup.py",

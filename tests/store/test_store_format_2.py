@@ -53,10 +53,10 @@ def check_whole(store, clock):
     assert contents(store).keys() == VALUES.keys() - {(ADA, "expiring")}
 
 
-def test_the_samples_hold_every_kind_of_row_and_attribute_and_encode_as_they_were_stored():
+def test_the_samples_hold_every_kind_of_row_of_their_release_and_encode_as_they_were_stored():
     decoded = [items.decode_stored(from_wire(row)) for row in ROWS]
 
-    assert {*map(type, decoded)} == {*rows.KINDS.values()}
+    assert {*map(type, decoded)} == {*rows.KINDS.values()} - {rows.Erased, rows.Moved}
     assert {name for row in ROWS for name in row} >= rows.CHECKED | {"expires", "ttl", "VN4"}
     assert [to_wire(items.encode(row)) for row in decoded] == ROWS
 

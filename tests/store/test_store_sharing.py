@@ -75,7 +75,7 @@ def test_every_request_stays_within_the_keys_that_a_tenants_policy_allows(world,
     store.put(ADA, "k", {"text": "tea"}, ttl=60)
     assert store.search((), query="tea") and store.list_namespaces() and store.reindex()
     assert store.backup(tmp_path).copied == 3
-    assert store.delete_namespace(("t",)) == store.restore(tmp_path).copied == 1
+    assert store.delete_namespace(("t",)) == store.restore(tmp_path, revive=True).copied == 1
 
     assert {call.op for call in wire.calls if call.is_s3} >= {"DeleteObjects", "ListObjectsV2"}
     for request in to_s3:

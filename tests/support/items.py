@@ -50,9 +50,9 @@ def contents(store):
 
 
 def store_rows(world):
-    """All but the FENCE rows, which hold nothing of any item."""
+    """All but the FENCE, ERASED and MOVED rows, which hold nothing of any item."""
     rows = [row for row in world.rows() if row["PK"]["S"].startswith("STORE#")]
-    return [row for row in rows if row["SK"]["S"] != "FENCE"]
+    return [row for row in rows if not row["SK"]["S"].startswith(("FENCE", "ERASED#", "MOVED#"))]
 
 
 def rows_read(wire):

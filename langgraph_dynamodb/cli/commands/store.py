@@ -222,11 +222,14 @@ def restore(
     location: archive.Location,
     prefix: Prefix = "",
     item_ttl: ItemTtl = None,
+    revive: Annotated[
+        bool, typer.Option("--revive", help="Also bring back namespaces that were erased.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring back the archived items that the store lacks."""
     with connection.store(item_ttl) as store:
-        operation = partial(store.restore, location, prefix=_labels(prefix))
+        operation = partial(store.restore, location, prefix=_labels(prefix), revive=revive)
         report = archive.with_progress("Restoring", operation, noun="item")
     summary = f"Restored {output.count(report.copied, 'item')}. Left alone: {report.unchanged:,}."
     archive.print_report(report, summary, "restored", as_json, noun="part")

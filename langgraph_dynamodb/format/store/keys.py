@@ -43,6 +43,15 @@ def fence_key(partition: str) -> Key:
     return Key(partition, "FENCE")
 
 
+def erased_key(key_prefix: str, digests: tuple[str, ...]) -> Key:
+    """Marks are few, so they share a partition, from which one query lists them."""
+    return Key(erased_span(key_prefix).partition, "#".join(("ERASED", *digests)))
+
+
+def erased_span(key_prefix: str) -> Span:
+    return Span(Subtree(key_prefix, ()).partitions[0], "ERASED#", "ERASED$")
+
+
 def check_length(namespace: Namespace, key: str = "") -> None:
     if len(namespace) > DEPTH_LIMIT:
         raise InvalidInputError(
@@ -87,11 +96,14 @@ class Subtree:
         return (stem[:-1] if children else stem) + "$"
 
     @property
+    def digests(self) -> tuple[str, ...]:
+        """Those of its first label, of its first two, and so on."""
+        return tuple(digest_of(self.namespace[: n + 1]) for n in range(len(self.namespace)))
+
+    @property
     def folder(self) -> str:
         """Where its objects lie, under the table's folder in the bucket."""
-        depths = range(1, len(self.namespace) + 1)
-        labels = (digest_of(self.namespace[:depth]) for depth in depths)
-        return "/".join(["store", f"prefix={quote(self.key_prefix, safe='')}", *labels])
+        return "/".join(["store", f"prefix={quote(self.key_prefix, safe='')}", *self.digests])
 
     def _partition(self, shard: int) -> str:
         return f"{PARTITION_MARK}{escape(self.key_prefix)}#{shard}"
@@ -137,6 +149,11 @@ class Place:
     @cached_property
     def item_key(self) -> Key:
         return self.key("ITEM")
+
+    def moved_key(self, source: Namespace, put_at: int) -> Key:
+        """Stands for one put in another store, as it was migrated to this place."""
+        name = f"{_stem(source)}#{put_at}#{self.item_key.sort}".encode()
+        return Key(self.partition, f"MOVED#{hashlib.sha256(name).hexdigest()[:32]}")
 
     def vector_key(self, number: int) -> Key:
         return self.key("VECTOR", f"{number:02d}")

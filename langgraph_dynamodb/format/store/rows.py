@@ -9,14 +9,15 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 
-from ..keys import Key
+from ..keys import Key, unescape
 from ..rows.attributes import Item, Reader, blob_attributes
 from ..rows.blobs import Blob
-from .keys import Place, digest_of, fence_key
+from .keys import Place, digest_of, erased_key, fence_key
 
 FORMAT = 3  # the newest that this release reads
 # What the checksum covers. It leaves out what is changed in place or kept from the row before
-# (`created`, `expires` and `ttl`), and the copies that only DynamoDB's vector index reads.
+# (`created`, `expires`, `revived`, `erasure` and `ttl`), and the copies that only DynamoDB's vector
+# index reads.
 CHECKED = frozenset(
     {"PK", "SK", "format", "put", "data", "remote", "updated", "lifetime", "vectors", "dims", "VPK"}
 )
@@ -43,6 +44,7 @@ class ItemRow:
     lifetime: int | None = None  # milliseconds, like `expires`
     expires: int | None = None
     ttl: int | None = None
+    revived: int | None = None  # just after the erasure that it was brought back from
 
     @property
     def key(self) -> Key:
@@ -59,6 +61,7 @@ class ItemRow:
             "vectors": self.vectors or None,
             "lifetime": self.lifetime,
             "expires": self.expires,
+            "revived": self.revived,
         }
 
     @classmethod
@@ -73,6 +76,7 @@ class ItemRow:
             read.get("lifetime", int),
             read.get("expires", int),
             read.get("ttl", int),
+            read.get("revived", int),
         )
 
 
@@ -156,12 +160,52 @@ class Fence:
         return cls(read.need("PK", str), read.need("put", str))
 
 
-StoreRow = ItemRow | VectorRow | ItemPart | Fence
+@dataclass(frozen=True)
+class Erased:
+    """Says that a namespace was erased, with all that was put in it and under it up to `until`."""
+
+    key_prefix: str
+    digests: tuple[str, ...]
+    until: int  # microseconds
+    ttl: int
+
+    @property
+    def key(self) -> Key:
+        return erased_key(self.key_prefix, self.digests)
+
+    def attributes(self) -> Item:
+        return {"updated": self.until}
+
+    @classmethod
+    def decode(cls, read: Reader) -> Erased:
+        key = _key(read)
+        key_prefix, digests = unescape(key.partition.split("#")[1]), key.sort.split("#")[1:]
+        return cls(key_prefix, tuple(digests), read.need("updated", int), read.need("ttl", int))
+
+
+@dataclass(frozen=True)
+class Moved:
+    """Says that a migration has dealt with an item, so that no later one brings it again."""
+
+    key: Key
+    ttl: None = None
+
+    def attributes(self) -> Item:
+        return {}
+
+    @classmethod
+    def decode(cls, read: Reader) -> Moved:
+        return cls(_key(read))
+
+
+StoreRow = ItemRow | VectorRow | ItemPart | Fence | Erased | Moved
 KINDS: dict[str, type[StoreRow]] = {
     "ITEM": ItemRow,
     "VECTOR": VectorRow,
     "PART": ItemPart,
     "FENCE": Fence,
+    "ERASED": Erased,
+    "MOVED": Moved,
 }
 
 

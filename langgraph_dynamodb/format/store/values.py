@@ -1,7 +1,7 @@
 """How an item's value becomes stored bytes.
 
 A value that is plain JSON goes to the serializer as JSON text, because LangGraph's serializer
-refuses integers over 64 bits and turns a lone surrogate into "?". Any other goes as it is.
+refuses integers over 64 bits and cannot hold a lone surrogate. Any other goes as it is.
 """
 
 from __future__ import annotations

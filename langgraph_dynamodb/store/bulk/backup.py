@@ -8,7 +8,8 @@ same table no longer has it.
 2. Keep the part of each group whose puts are the same. Read the others whole, and write new parts.
 3. Look through the parts that were not kept, and carry over the items that are damaged in the
    table.
-4. Publish the manifest. If another backup did so first, start again.
+4. Publish the manifest, with the marks of erased namespaces, so that those outlive the table too.
+   If another backup did so first, start again.
 """
 
 from __future__ import annotations
@@ -32,7 +33,9 @@ from ...lifecycle.prefixes import check_key_prefix
 from ...operation.context import Context
 from ...runtime import clock
 from ...runtime.progress import Progress, ProgressCallback
-from ..read import Stored, in_key_order, is_live, place_of, rows_at, size_of, with_vectors
+from .. import marks
+from ..changes import Change
+from ..read import Stored, in_key_order, is_live, place_of, size_of, with_vectors
 from . import item_name
 from .folder import ArchivedItem, StoreFolder, StoreManifest, StorePart, encode_item
 
@@ -62,7 +65,9 @@ async def store_backup(
         if not (parts or old.parts):
             await check_key_prefix(context, "item")
         as_of = old.as_of if results.failed else began
-        if await folder.publish(replace(empty, serial=attempt.serial, as_of=as_of, parts=parts)):
+        erased = tuple(await marks.marks_for(context, subtree))
+        new = replace(empty, serial=attempt.serial, as_of=as_of, parts=parts, erased=erased)
+        if await folder.publish(new):
             return results.finish(as_of, "Items")
 
 
@@ -101,15 +106,24 @@ class _Attempt:
                 remedy="Back up to a location of its own.",
             )
         for part in old.parts if old.table_created != source.table_created else ():
-            changes = [item.change for item in await self._items_in(part)]
-            rows = await rows_at(self.context, (change.place for change in changes))
-            kept = {(row.place, row.created) for row in rows}
-            if any(one.times and (one.place, one.times[0]) not in kept for one in changes):
+            if await self._lacks_any([item.change for item in await self._items_in(part)]):
                 raise InvalidInputError(
                     "holds items of an earlier table of this name, which today's table lacks.",
                     option="location",
                     remedy="Restore them first, or back up to a new location.",
                 )
+
+    async def _lacks_any(self, archived: Sequence[Change]) -> bool:
+        """Whether the table lacks one of these items, other than by an erasure."""
+        found = await self.context.table.get_many(
+            key for one in archived for key in (one.place.item_key, *marks.mark_keys(one.place))
+        )
+        return any(
+            one.times
+            and found.found.get(one.place.item_key, {}).get("created") != one.times[0]
+            and marks.erased_until(found, one.place, one.put_at or 0) is None
+            for one in archived
+        )
 
     async def write_parts(self, subtree: Subtree, progress: Progress) -> tuple[StorePart, ...]:
         current = {part.puts: part for part in self.old.parts}

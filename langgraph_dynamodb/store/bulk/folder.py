@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from base64 import b64decode, b64encode
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from ...archive.backend import Backend
@@ -14,6 +14,7 @@ from ...archive.rules import canonical
 from ...archive.rules.canonical import parsing, typed, typed_sha256, typed_time
 from ...archive.rules.parts import file_name
 from ...format.store.keys import Namespace
+from ...format.store.rows import Erased
 from ..changes import Change, Vectors
 from ..read import Stored
 from ..requests import checked_place
@@ -41,9 +42,13 @@ class StoreManifest:
     serial: int = 0
     as_of: int | None = None  # when the last backup in which nothing failed began, in milliseconds
     parts: tuple[StorePart, ...] = ()
+    erased: tuple[Erased, ...] = ()
 
     def encode(self) -> bytes:
-        return canonical.document(asdict(self))
+        fields = asdict(replace(self, erased=()))
+        del fields["erased"]
+        marks = [[mark.digests, mark.until, mark.ttl] for mark in self.erased]
+        return canonical.document(fields | ({"erased": marks} if marks else {}))
 
 
 def _decode_manifest(data: bytes) -> StoreManifest:
@@ -59,6 +64,15 @@ def _decode_manifest(data: bytes) -> StoreManifest:
             parts=tuple(
                 StorePart(typed_sha256(sha), typed(serial, int), typed(size, int), typed(puts, str))
                 for sha, serial, size, puts in fields["parts"]
+            ),
+            erased=tuple(
+                Erased(
+                    fields["key_prefix"],
+                    tuple(typed(digest, str) for digest in digests),
+                    typed(until, int),
+                    typed(ttl, int),
+                )
+                for digests, until, ttl in fields.get("erased", ())
             ),
         )
 
@@ -76,6 +90,7 @@ def encode_item(stored: Stored) -> bytes:
             "value": b64encode(stored.sealed).decode(),
             "vectors": vectors,
         }
+        | ({} if row.revived is None else {"revived": row.revived})
     )
 
 
@@ -94,7 +109,9 @@ def _decode_item(key_prefix: str, line: bytes) -> ArchivedItem:
     lifetime = None if fields["lifetime"] is None else typed(fields["lifetime"], int)
     times = typed(fields["created"], int), typed(fields["updated"], int)
     sealed = b64decode(fields["value"])
-    return ArchivedItem(line, Change(place, sealed, vectors, lifetime, "nothing", times))
+    revived = typed(fields["revived"], int) if "revived" in fields else None
+    change = Change(place, sealed, vectors, lifetime, "nothing", times, revived=revived)
+    return ArchivedItem(line, replace(change, put_at=max(times[1], revived or 0)))
 
 
 class StoreFolder(Folder[StoreManifest]):

@@ -70,7 +70,7 @@ def test_a_restore_overwrites_nothing_and_can_take_one_prefix(world, store, wire
     rival = world.store()
     wire.inject(faults.before(lambda: rival.put(ADA, "small", {})), "TransactWriteItems")
 
-    assert counts(store.restore(tmp_path, prefix=ADA)) == (1, 1, 0)
+    assert counts(store.restore(tmp_path, prefix=ADA, revive=True)) == (1, 1, 0)
     assert {i.key: i.value.get("text") for i in store.search(())} == {
         "small": None,
         "large": "golf",
