@@ -29,7 +29,8 @@ def test_the_readmes_code_and_commands_run_and_print_what_it_says(world, wire, m
             main([name, *arguments, *["--yes"] * bool({"prune", "delete"} & {name, *arguments})])
             == 0
         )
-    assert [row["SK"]["S"] for row in world.rows(table="checkpoints")] == ["CONTROL#thread"]
+    left = sorted(row["SK"]["S"].partition("#")[0] for row in world.rows(table="checkpoints"))
+    assert left == ["CONTROL", "ERASED", "FENCE"]
 
 
 def test_every_link_leads_to_a_file():

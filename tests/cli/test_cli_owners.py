@@ -32,3 +32,17 @@ def test_verify_finds_a_lost_row_and_update_mends_it(world, saver, cli, lost):
     assert (cli("verify").code, lost in cli("verify").out) == (3, True)
     saver.update_thread("t", owner="ada")
     assert cli("verify").code == 0
+
+
+def test_delete_owner_erases_the_namespace_that_is_named_and_says_when_none_is(world, saver, cli):
+    store, erase = world.store(), ("delete-owner", "ada", "--store-namespace")
+    saver.update_thread("t", owner="ada")
+    for name in ("ada", "adam"):
+        store.put(("users", name, "facts"), "k", {})
+
+    assert cli(*erase, "", "--yes").code == 2
+    assert "1 item in and under 'users.ada'" in cli(*erase, "users.ada", "--dry-run").out
+    assert "Nothing in the store is erased" in cli("delete-owner", "ada", "--yes").out
+    assert len(store.list_namespaces()) == 2
+    assert json.loads(cli(*erase, "users.ada", "--yes", "--json").out)["items"] == 1
+    assert store.list_namespaces() == [("users", "adam", "facts")]

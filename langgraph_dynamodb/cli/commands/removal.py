@@ -9,9 +9,11 @@ import typer
 from ...admin import inspection
 from ...admin.api import Admin
 from ...errors import brief
+from ...store.admin import StoreAdmin
 from .. import output
 from ..exits import MISUSED, Failure, no_thread
 from ..options import AsJson, Connection, DryRun, ThreadIds, Yes, connected
+from .store import labels_of
 
 KeepLast = Annotated[
     int,
@@ -115,21 +117,43 @@ def delete(
 def delete_owner(
     connection: Connection,
     owner: Annotated[str, typer.Argument(help="The owner's id.")],
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--store-namespace",
+            metavar="NAMESPACE",
+            help="Also erase the store's items in and under this, such as users.ada.",
+        ),
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete every thread of one owner. The next backup erases them too."""
-    with connection.saver() as saver:
-        count = Admin(saver).count_owned(owner)
+    labels = labels_of(namespace or "")
+    if namespace == "":
+        raise Failure("--store-namespace is empty, which would erase the whole store.", MISUSED)
+
+    def counted(threads: int, items: int | None) -> str:
+        what = f"{output.count(threads, 'thread')} of {brief(owner)}"
+        if items is None:
+            return what
+        return f"{what}, and {output.count(items, 'item')} in and under {brief('.'.join(labels))}"
+
+    with connection.saver() as saver, connection.store() as store:
+        threads = Admin(saver).count_owned(owner)
+        items = StoreAdmin(store).count_items(labels) if labels else None
         if not dry_run:
-            output.confirm(f"Delete {output.count(count, 'thread')} of {brief(owner)}?", yes=yes)
-            count = saver.delete_owner(owner)
+            output.confirm(f"Delete {counted(threads, items)}?", yes=yes)
+            threads = saver.delete_owner(owner)  # first, so that no run goes on to put more items
+            items = store.delete_namespace(labels) if labels else None
     if as_json:
-        output.say_json({"dry_run": dry_run, "threads": count})
-    else:
-        done = "Would delete" if dry_run else "Deleted"
-        output.say(f"{done} {output.count(count, 'thread')} of {brief(owner)}.")
+        output.say_json({"dry_run": dry_run, "threads": threads, "items": items})
+        return
+    output.say(f"{'Would delete' if dry_run else 'Deleted'} {counted(threads, items)}.")
+    if items is None:
+        advice = "To erase their items too, name their namespace with --store-namespace."
+        output.say(f"Nothing in the store is erased. {advice}", output.NOTABLE)
 
 
 def _named(thread_ids: list[str]) -> str:

@@ -41,7 +41,7 @@ Filters = Annotated[
 ]
 
 
-def _labels(dotted: str) -> tuple[str, ...]:
+def labels_of(dotted: str) -> tuple[str, ...]:
     labels = tuple(dotted.split(".")) if dotted else ()
     if not all(labels):
         raise Failure(f"The namespace {brief(dotted)} has an empty label. {_DOTTED}", MISUSED)
@@ -63,7 +63,7 @@ def namespaces(
     """List namespaces. In the prefix, * stands for any label."""
     most = _NO_LIMIT if everything else limit
     with connection.store() as store, output.progress("Listing"):
-        found = store.list_namespaces(prefix=_labels(prefix), max_depth=depth, limit=most + 1)
+        found = store.list_namespaces(prefix=labels_of(prefix), max_depth=depth, limit=most + 1)
     if as_json:
         output.say_json({"namespaces": found[:most], "more": len(found) > most})
         return
@@ -84,7 +84,7 @@ def list_items(
     """List items by namespace and key."""
     most = _NO_LIMIT if everything else limit
     with connection.store() as store, output.progress("Listing"):
-        found = store.search(_labels(prefix), limit=most + 1, order="key", refresh_ttl=False)
+        found = store.search(labels_of(prefix), limit=most + 1, order="key", refresh_ttl=False)
     _print_items(found, most, as_json)
 
 
@@ -108,7 +108,7 @@ def search(
     """Find items: newest first, or most like a query."""
     if query and not embed:
         raise Failure("--query needs --embed, such as openai:text-embedding-3-small.", MISUSED)
-    labels, wanted = _labels(prefix), dict(map(condition, filters or ()))
+    labels, wanted = labels_of(prefix), dict(map(condition, filters or ()))
     most = _NO_LIMIT if everything else limit
     with output.progress("Searching"):
         index = _index_for(query, embed) if query and embed else None
@@ -143,7 +143,7 @@ def show(
 ) -> None:
     """Print an item, whole."""
     with connection.store() as store:
-        item = store.get(_labels(namespace), key, refresh_ttl=False)
+        item = store.get(labels_of(namespace), key, refresh_ttl=False)
     if item is None:
         raise _no_item(namespace, key)
     if as_json:
@@ -170,7 +170,7 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Delete items, or a namespace and all under it."""
-    labels, named = _labels(namespace), [*dict.fromkeys(keys or ())]
+    labels, named = labels_of(namespace), [*dict.fromkeys(keys or ())]
     if not labels or bool(named) == everything:
         raise Failure("Name a namespace, and then either keys or --all.", MISUSED)
     with connection.store() as store:
@@ -210,7 +210,7 @@ def backup(
 ) -> None:
     """Bring an archive up to date with the store."""
     with connection.store() as store:
-        operation = partial(store.backup, location, prefix=_labels(prefix), verify=verify)
+        operation = partial(store.backup, location, prefix=labels_of(prefix), verify=verify)
         report = archive.with_progress("Backing up", operation, noun="item")
     archive.print_backup(report, as_json, noun="item")
 
@@ -229,7 +229,7 @@ def restore(
 ) -> None:
     """Bring back the archived items that the store lacks."""
     with connection.store(item_ttl) as store:
-        operation = partial(store.restore, location, prefix=_labels(prefix), revive=revive)
+        operation = partial(store.restore, location, prefix=labels_of(prefix), revive=revive)
         report = archive.with_progress("Restoring", operation, noun="item")
     summary = f"Restored {output.count(report.copied, 'item')}. Left alone: {report.unchanged:,}."
     archive.print_report(report, summary, "restored", as_json, noun="part")
