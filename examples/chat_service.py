@@ -34,12 +34,14 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import (
+    DynamoDBSaver,
     InvalidInputError,
     RunCancelledError,
     StorageError,
     ThreadBusyError,
     ThreadDeletedError,
     ThreadOwnerError,
+    ThreadSummary,
 )
 from langgraph_dynamodb.local import local_saver, local_store
 
@@ -167,24 +169,31 @@ def build_app(saver, store):
 
     def refuse(request: Request, error: Exception):
         status = next(code for kind, code in STATUSES.items() if isinstance(error, kind))
-        return JSONResponse({"detail": str(error)}, status)
+        return JSONResponse(
+            {"detail": "You have no such thread." if status == 404 else str(error)}, status
+        )
 
     for kind in STATUSES:
         app.add_exception_handler(kind, refuse)
 
-    def owned(thread_id: str, user: User):
-        """Methods that take a bare thread id do not know who is asking, so the service checks."""
-        summary = saver.get_thread(thread_id)
-        if summary is None or summary.owner != user:
+    def threads_of(user: User):
+        """Every method of this view is confined to the user's threads, so no route checks."""
+        return saver.scoped(owner=user)
+
+    Threads = Annotated[DynamoDBSaver, Depends(threads_of)]
+
+    def existing(thread_id: str, threads: Threads):
+        if (summary := threads.get_thread(thread_id)) is None:
             raise HTTPException(404, "You have no such thread.")
         return summary
 
-    def settled(thread_id: str, user: User):
+    Thread = Annotated[ThreadSummary, Depends(existing)]
+
+    def settled(found: Thread):
         """A message would drop a waiting question, and a branch would let it be approved twice."""
-        summary = owned(thread_id, user)
-        if summary.interrupts:
+        if found.interrupts:
             raise HTTPException(409, "Answer this thread's question first.")
-        return summary
+        return found
 
     def conversation(summary):
         state = graph.get_state(config_of(summary.thread_id, summary.owner))
@@ -193,9 +202,11 @@ def build_app(saver, store):
 
     async def run(given, thread_id, user, if_version=None):
         """A run takes the thread's lease by itself. A block is needed only to check the version."""
-        config = config_of(thread_id, user)
+        config, threads = config_of(thread_id, user), threads_of(user)
         turn = (
-            nullcontext() if if_version is None else saver.alease(thread_id, if_version=if_version)
+            nullcontext()
+            if if_version is None
+            else threads.alease(thread_id, if_version=if_version)
         )
         with suppress(RunCancelledError):  # the last event says that the thread is stopped
             async with (
@@ -204,64 +215,63 @@ def build_app(saver, store):
             ):
                 async for piece, _ in answer:
                     yield {"id": thread_id, "text": piece.text}
-        if (summary := await saver.aget_thread(thread_id)) is None:
+        if (summary := await threads.aget_thread(thread_id)) is None:
             raise ThreadDeletedError("You have no such thread.")
         yield {"thread": await asyncio.to_thread(conversation, summary)}
 
     @app.get("/threads")
-    def sidebar(user: User, after: str | None = None, limit: int = Query(20, ge=1, le=100)):
-        page = list(saver.list_threads(owner=user, after=after, limit=limit))
+    def sidebar(threads: Threads, after: str | None = None, limit: int = Query(20, ge=1, le=100)):
+        page = list(threads.list_threads(after=after, limit=limit))
         after = page[-1].cursor if len(page) == limit else None
         return {"threads": [entry(summary) for summary in page], "after": after}
 
     @app.post("/threads")
-    async def begin(text: Text, user: User):
+    async def begin(text: Text, user: User, threads: Threads):
         thread_id = str(uuid.uuid4())
-        await saver.aupdate_thread(thread_id, owner=user, labels={"title": text[:40]})
+        await threads.aupdate_thread(thread_id, labels={"title": text[:40]})
         return await streamed(run({"messages": [HumanMessage(text)]}, thread_id, user))
 
     @app.get("/threads/{thread_id}")
-    def show(thread_id: str, user: User):
-        return conversation(owned(thread_id, user))
+    def show(found: Thread):
+        return conversation(found)
 
     @app.post("/threads/{thread_id}/messages", dependencies=[Depends(settled)])
     async def send(thread_id: str, text: Text, user: User):
         return await streamed(run({"messages": [HumanMessage(text)]}, thread_id, user))
 
     @app.post("/threads/{thread_id}/decision")
-    async def decide(thread_id: str, decision: Decision, found: Annotated[object, Depends(owned)]):
+    async def decide(thread_id: str, decision: Decision, found: Thread, user: User):
         if not found.interrupts:
             raise HTTPException(409, "This thread has no question.")
         answer = Command(resume=decision.approved)
-        return await streamed(run(answer, thread_id, found.owner, decision.version))
+        return await streamed(run(answer, thread_id, user, decision.version))
 
-    @app.post("/threads/{thread_id}/stop", dependencies=[Depends(owned)])
-    def stop(thread_id: str):
-        return {"stopped": saver.cancel(thread_id)}
+    @app.post("/threads/{thread_id}/stop", dependencies=[Depends(existing)])
+    def stop(thread_id: str, threads: Threads):
+        return {"stopped": threads.cancel(thread_id)}
 
-    @app.put("/threads/{thread_id}/title")
-    def rename(thread_id: str, title: Title, user: User):
-        owned(thread_id, user)
-        return entry(saver.update_thread(thread_id, labels={"title": title}))
+    @app.put("/threads/{thread_id}/title", dependencies=[Depends(existing)])
+    def rename(thread_id: str, title: Title, threads: Threads):
+        return entry(threads.update_thread(thread_id, labels={"title": title}))
 
     @app.post("/threads/{thread_id}/branches")
-    def branch(thread_id: str, user: User):
-        source, copy = settled(thread_id, user), str(uuid.uuid4())
-        with saver.lease(thread_id, if_version=source.version):
-            saver.copy_thread(thread_id, copy)
-        title = owned(copy, user).labels.get("title")  # no copy, if the source was just deleted
-        return conversation(saver.update_thread(copy, labels={"title": f"{title} (branch)"}))
+    def branch(source: Annotated[ThreadSummary, Depends(settled)], threads: Threads):
+        copy = str(uuid.uuid4())
+        with threads.lease(source.thread_id, if_version=source.version):
+            threads.copy_thread(source.thread_id, copy)
+        title = existing(copy, threads).labels.get("title")  # none, if the source was just deleted
+        return conversation(threads.update_thread(copy, labels={"title": f"{title} (branch)"}))
 
     @app.get("/account")
-    def export(user: User):
-        threads = [conversation(summary) for summary in saver.list_threads(owner=user)]
-        return {"threads": threads, "facts": facts_of(store, user)}
+    def export(user: User, threads: Threads):
+        conversations = [conversation(summary) for summary in threads.list_threads()]
+        return {"threads": conversations, "facts": facts_of(store, user)}
 
     @app.delete("/account")
-    def erase(user: User):
-        threads = saver.delete_owner(user)  # first, so that runs stop adding facts
+    def erase(user: User, threads: Threads):
+        erased = threads.delete_owner(user)  # first, so that runs stop adding facts
         store.delete_namespace(("users", user))
-        return {"threads": threads}
+        return {"threads": erased}
 
     return app
 

@@ -93,7 +93,11 @@ class RunCancelledError(ThreadChangedError):
 
 
 class ThreadOwnerError(DynamoDBSaverError):
-    """The config names an owner, and the thread belongs to another."""
+    """The thread is not that of the owner whom the call names, or the call names none."""
+
+
+class NoOwnerError(ThreadOwnerError, InvalidInputError):
+    """The call had to name an owner, and did not."""
 
 
 # The stored data needs attention.
@@ -149,3 +153,14 @@ def damaged(what: str) -> CorruptDataError:
 
 class StorageError(DynamoDBSaverError):
     """A request to DynamoDB or S3 failed for good. `__cause__` is the SDK's error."""
+
+
+# These errors concern one thread, so work on many goes on with the others. Any other error, such as
+# a failure of the service, would fail the next thread too.
+THREAD_FAULTS = (
+    AncestorExpiredError,
+    CorruptDataError,
+    PayloadTooLargeError,
+    ThreadBusyError,
+    UnsupportedFormatError,
+)

@@ -20,12 +20,13 @@ from .aws.bucket import Bucket
 from .aws.client import Client, Traffic
 from .aws.table import Table
 from .aws.transport import Transport, transport_for
-from .checkpoints.arguments import configurable, owner_of
+from .catalog.owner_of_call import owner_of_call
+from .checkpoints.arguments import configurable
 from .format.codec import Codec
 from .langgraph_internals import configs
 from .migration.fallback import move_if_due
 from .operation.cache import Cache
-from .operation.context import Context
+from .operation.context import Context, reached
 from .operation.run import Run
 from .runs.blocks import finish_abandoned
 from .runs.end import end_run
@@ -94,7 +95,7 @@ class Runner:
     fallback: BaseCheckpointSaver[Any] | None
     thread_ids: Sequence[Any] = ()  # moved here from the fallback before the operation begins
     settings: Settings | None = None  # of a view, in place of those that it shares
-    owner: str | None = None
+    owner: object = None  # as the config gave it
     run: Run | None = None
     is_counted: bool = True  # among the run's calls, for which its end waits
 
@@ -106,8 +107,8 @@ class Runner:
         """A runner for an operation on the thread, owner and run that `config` names."""
         if config is None:
             return self
-        key, thread_id = self.own_settings.owner_key, configurable(config).get("thread_id")
-        owner = owner_of(config, key) if key else None
+        thread_id = configurable(config).get("thread_id")
+        owner = owner_of_call(self.own_settings, config)
         return replace(self.on(thread_id).in_run(config, thread_id), owner=owner)
 
     def in_run(self, config: RunnableConfig | None, thread_id: object) -> Runner:
@@ -119,6 +120,8 @@ class Runner:
     def starting(self, config: RunnableConfig, *, is_sync: bool) -> Run | None:
         """The run that begins with this read, if one does. Call it in the caller's own thread."""
         run = run_starting(self.own_settings, config, self.run, is_sync=is_sync)
+        if run:
+            run.owner = self.owner
         if run and run is not self.run and (graph := run.loop):
             ending = replace(self, run=run, thread_ids=(), is_counted=False)
 
@@ -191,6 +194,7 @@ class Runner:
     @asynccontextmanager
     async def _context(self, operation: str) -> AsyncIterator[Context]:
         settings, resources = self.own_settings, self.connections.resources()
+        owner = settings.owner if self.owner is None else self.owner
         with measured(operation, settings.table_name) as usage:
             client = Client(resources.transport, resources.traffic, settings, usage)
             context = Context(
@@ -200,11 +204,16 @@ class Runner:
                 codec=Codec.of(self.serde),
                 cache=resources.cache,
                 has_fallback=self.fallback is not None,
-                owner=self.owner,
+                owner=None if owner is None else str(owner),
+                owner_as_given=owner,
                 run=self.run,
             )
+            if (contexts := reached.get()) is not None:
+                contexts.append(context)
             if self.fallback is not None:
-                await move_if_due(replace(context, run=None), self.fallback, self.thread_ids)
+                await move_if_due(
+                    replace(context, run=None, owner=None), self.fallback, self.thread_ids
+                )
             yield context
 
 

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from types import EllipsisType
 from typing import Any, Literal, Self
+from uuid import UUID
 
 from botocore.config import Config
 from langchain_core.runnables import RunnableConfig
@@ -42,8 +43,9 @@ from .checkpoints.writing.put import put
 from .checkpoints.writing.put_writes import put_writes
 from .checks import several
 from .copying import Copyable
-from .errors import InvalidInputError
+from .errors import InvalidInputError, ThreadOwnerError
 from .format import versions
+from .format.owners import checked_owner
 from .langgraph_internals import callers
 from .langgraph_internals.types import Transcript, TranscriptRef
 from .lifecycle.copy import copy_thread
@@ -59,6 +61,8 @@ from .runs.start import start_run
 from .runtime import loop
 from .settings import S3Offload, Settings
 from .thread import fence
+
+Owner = str | int | UUID
 
 
 class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
@@ -85,7 +89,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             that of two runs that overlap, only one is in the latest state.
         wait_seconds: How long a run waits for its thread before it gets `ThreadBusyError`.
         owner_key: The key of a run's config that names its owner, such as `"user_id"`. A config
-            that names another owner than the thread's first gets `ThreadOwnerError`.
+            that names none, or another than the thread's first, gets `ThreadOwnerError`.
         keep_last: Prunes each thread to this many checkpoints, once about 100 more have gathered.
     """
 
@@ -142,14 +146,33 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         # Made for each call: `with_allowlist` gives a shallow copy another `serde`.
         return Runner(self._connections, self.serde, self._fallback, settings=self._settings)
 
-    def scoped(
-        self, *, key_prefix: str | None = None, ttl_seconds: int | EllipsisType | None = ...
-    ) -> Self:
-        """A saver with another key prefix or TTL, which shares this one's connections and cache.
+    def _deleting(self, *thread_ids: object) -> Runner:
+        """A thread is not moved from the fallback to be deleted, unless its owner must be known."""
+        return self._runner.on(*thread_ids) if self._settings.owner else self._runner
 
-        It costs nothing to make, so one can be made for each request.
+    def scoped(
+        self,
+        *,
+        key_prefix: str | None = None,
+        ttl_seconds: int | EllipsisType | None = ...,
+        owner: Owner | EllipsisType = ...,
+        trusted: bool = False,
+    ) -> Self:
+        """A view that shares this saver's connections and cache. One can be made for each request.
+
+        Args:
+            key_prefix, ttl_seconds: In place of the saver's.
+            owner: Every call is made for this owner, and every method is confined to their threads.
+            trusted: The view is the application itself, so a config that names no owner passes.
         """
         view, settings = copy.copy(self), self._settings
+        if not isinstance(trusted, bool):
+            raise InvalidInputError("must be True or False.", option="trusted")
+        name = settings.owner if owner is ... else checked_owner("owner", owner)
+        if (trusted and name) or settings.owner not in (None, name):
+            raise ThreadOwnerError("An owner's view cannot be trusted, or be given another owner.")
+        if trusted or name:
+            settings = replace(settings, owner=name, is_trusted=trusted)
         if key_prefix is not None and key_prefix != settings.key_prefix:
             if self._fallback is not None:
                 raise InvalidInputError(
@@ -292,10 +315,10 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
 
         If it raises, run it again to finish. The id can be used again at once.
         """
-        self._runner.call(delete_thread, thread_id)
+        self._deleting(thread_id).call(delete_thread, thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._runner.acall(delete_thread, thread_id)
+        await self._deleting(thread_id).acall(delete_thread, thread_id)
 
     def prune(
         self,
@@ -312,7 +335,9 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         deletes the threads.
         """
         ids, keep = several("thread_ids", thread_ids), checked_keep(strategy, keep_last)
-        self._runner.on(*ids if keep else ()).call(prune, ids, keep, drop_subgraphs)
+        (self._runner.on(*ids) if keep else self._deleting(*ids)).call(
+            prune, ids, keep, drop_subgraphs
+        )
 
     async def aprune(
         self,
@@ -323,7 +348,9 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         drop_subgraphs: bool = False,
     ) -> None:
         ids, keep = several("thread_ids", thread_ids), checked_keep(strategy, keep_last)
-        await self._runner.on(*ids if keep else ()).acall(prune, ids, keep, drop_subgraphs)
+        await (self._runner.on(*ids) if keep else self._deleting(*ids)).acall(
+            prune, ids, keep, drop_subgraphs
+        )
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Removes the checkpoints with these `run_id`s. Later ones keep their state.
@@ -395,7 +422,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         filter: dict[str, Any] | None = None,
         interrupted: bool | None = None,
         limit: int | None = None,
-        owner: str | int | None = None,
+        owner: Owner | EllipsisType = ...,
         labels: Mapping[str, Any] | None = None,
         after: str | None = None,
         status: Status | None = None,
@@ -405,7 +432,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         Args:
             filter: Must equal the latest checkpoint's metadata on each of its keys.
             interrupted: True gives the threads that wait for an answer, and False the others.
-            owner: Only this owner's threads, without a scan. None lists everyone's.
+            owner: Only this owner's threads, without a scan. Leave it out for everyone's.
             labels: Must equal the thread's labels on each of its keys.
             after: The `cursor` of the last summary of the page before.
             status: Only the threads that have it. With the index, `"stalled"` and `"busy"` read
@@ -421,7 +448,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         filter: dict[str, Any] | None = None,
         interrupted: bool | None = None,
         limit: int | None = None,
-        owner: str | int | None = None,
+        owner: Owner | EllipsisType = ...,
         labels: Mapping[str, Any] | None = None,
         after: str | None = None,
         status: Status | None = None,
@@ -430,14 +457,14 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             list_threads, filter, interrupted, limit, owner, labels, after, status
         )
 
-    def delete_owner(self, owner: str | int) -> int:
+    def delete_owner(self, owner: Owner) -> int:
         """Deletes every thread of this owner, and returns how many there were.
 
         The next backup erases them from its archive. If this raises, run it again to finish.
         """
         return self._runner.call(delete_owner, owner)
 
-    async def adelete_owner(self, owner: str | int) -> int:
+    async def adelete_owner(self, owner: Owner) -> int:
         return await self._runner.acall(delete_owner, owner)
 
     @contextmanager
@@ -499,7 +526,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         location: str | os.PathLike[str],
         *,
         thread_ids: Sequence[Any] | None = None,
-        owner: str | int | None = None,
+        owner: Owner | EllipsisType = ...,
         verify: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
@@ -517,7 +544,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         location: str | os.PathLike[str],
         *,
         thread_ids: Sequence[Any] | None = None,
-        owner: str | int | None = None,
+        owner: Owner | EllipsisType = ...,
         verify: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:

@@ -80,6 +80,9 @@ class Settings:
     owner_key: str | None = None
     keep_last: int | None = None
     wait_seconds: float = 60
+    # Only a view has these.
+    owner: str | None = None  # it is confined to this owner's threads
+    is_trusted: bool = False  # a config that names no owner passes
 
     def __post_init__(self) -> None:
         _check_form("table_name", self.table_name, rf"(arn:\S+:table/)?{_NAME}", _NAME_RULE)

@@ -35,7 +35,7 @@ MUTATIONS = {
     ),
     "a repeated rollback's use of the index": (
         "lifecycle/rollback.py",
-        ("missing = runs - earlier.keys()", "missing = set(runs)"),
+        ("missing, digests = runs - earlier.keys(), ", "missing, digests = set(runs), "),
         "lifecycle/test_prune.py::test_a_recent_run_is_deleted_without_a_scan_however_often_that_is_asked",
     ),
     "saving the local emulator's deletions": (
@@ -104,7 +104,7 @@ MUTATIONS = {
     ),
     "the parent check": (
         "checkpoints/writing/put.py",
-        ("*found.checks(fenced), *change.checks", "*change.checks,"),
+        ("found.checks(fenced)", "[]"),
         "thread/test_heads.py::test_a_fork_does_not_patch_a_parent_that_is_pruned_under_it",
     ),
     "the read-back of a transaction": (
@@ -129,10 +129,7 @@ MUTATIONS = {
     ),
     "the confirmation of a read": (
         "checkpoints/confirmation.py",
-        (
-            "    if not is_still_stored(meta, ThreadState",
-            "    if False and is_still_stored(meta, ThreadState",
-        ),
+        ("    if not is_still_stored(meta, await", "    if False and is_still_stored(meta, await"),
         "checkpoints/test_get.py::test_a_read_that_races_a_removal_is_whole_or_none",
     ),
     "the confirmation that the greatest id is the head": (

@@ -22,8 +22,8 @@ from ..catalog.status import Status, open_questions
 from ..catalog.summaries import ThreadSummary
 from ..checkpoints import arguments
 from ..checkpoints.confirmation import current
-from ..checkpoints.tuples import metadata_of
 from ..content import blobs
+from ..content.metadata import metadata_of
 from ..errors import UndecodableError
 from ..format import writes
 from ..format.keys import (
@@ -33,6 +33,7 @@ from ..format.keys import (
     checked_namespace,
     owner_digest,
 )
+from ..format.owners import checked_owner
 from ..format.rows import Meta, Write
 from ..format.rows.kinds import span_of
 from ..langgraph_internals.types import ERROR, INTERRUPT, TASKS, TranscriptRef
@@ -83,7 +84,9 @@ class Step:
 
     @property
     def config(self) -> RunnableConfig:
-        return arguments.config_of(self.meta.address)
+        at = self.meta.address
+        names = {"thread_id": at.thread.id, "checkpoint_ns": at.namespace, "checkpoint_id": at.id}
+        return {"configurable": names}
 
     @property
     def delta_channels(self) -> list[str]:
@@ -198,7 +201,9 @@ async def latest_steps(
     status: Status | None,
 ) -> AsyncIterator[tuple[ThreadSummary, Step | None]]:
     """The threads of `list_threads`, each with its latest checkpoint if it has one."""
-    summaries = list_threads(context, None, waiting_only or None, None, owner, status=status)
+    summaries = list_threads(
+        context, None, waiting_only or None, None, ... if owner is None else owner, status=status
+    )
     async for page in batches(summaries, _PAGE):
         steps = await each(lambda summary: find_step(context, summary.thread_id), page)
         for summary, step in zip(page, steps, strict=True):
@@ -262,4 +267,4 @@ async def count_prunable(context: Context, thread_id: str, keep: int) -> tuple[i
 
 
 async def count_owned(context: Context, owner: str) -> int:
-    return len(await threads_of(context, owner_digest(arguments.checked_owner("owner", owner))))
+    return len(await threads_of(context, owner_digest(checked_owner("owner", owner))))

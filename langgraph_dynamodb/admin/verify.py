@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from ..aws.bucket import StoredObject
 from ..checkpoints import history
-from ..checkpoints.tuples import metadata_of
 from ..content import blobs, sharing
+from ..content.metadata import metadata_of
 from ..content.sharing import Content
 from ..errors import AncestorExpiredError, CorruptDataError, UndecodableError, damaged
 from ..format import expiry, items, payloads, sections

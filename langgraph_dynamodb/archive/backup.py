@@ -14,10 +14,16 @@ from dataclasses import replace
 from functools import partial
 
 from ..aws.expressions import equal, starts
-from ..catalog.erasure import threads_of
+from ..catalog.erasure import chosen_owner, threads_of
 from ..checkpoints import arguments, index
-from ..errors import CorruptDataError, InvalidInputError, Remedy, UnsupportedFormatError
-from ..format.keys import Thread, owner_digest, ticks
+from ..errors import (
+    THREAD_FAULTS,
+    CorruptDataError,
+    InvalidInputError,
+    Remedy,
+    UnsupportedFormatError,
+)
+from ..format.keys import Thread, ticks
 from ..lifecycle.prefixes import check_key_prefix
 from ..operation.context import Context
 from ..runtime import clock
@@ -25,12 +31,14 @@ from ..runtime.ids import new_id
 from ..runtime.progress import Progress, ProgressCallback, for_each
 from ..thread import generations
 from ..thread.heads import is_in_use
+from ..thread.state import require_own
 from . import erased_owners
 from .backend import Backend
 from .location import Location, backend_at
-from .report import THREAD_FAULTS, ArchiveReport, ReportBuilder, notice
+from .report import ArchiveReport, ReportBuilder, notice
 from .rules import archive_manifest, canonical
 from .rules.archive_manifest import ArchiveManifest
+from .rules.thread_manifest import folder_of
 from .thread_backup import BackupJob, ThreadBackup
 from .thread_folder import ThreadFolder, folder_names
 
@@ -52,18 +60,22 @@ async def backup(
     thread_ids: Iterable[object] | None,
     verify: bool,
     on_progress: ProgressCallback | None,
-    owner: object = None,
+    owner: object = ...,
 ) -> ArchiveReport:
     backend, progress = backend_at(context, location), Progress(on_progress)
     results, began = ReportBuilder(), clock.milliseconds()
-    named = await _named_threads(context, thread_ids, owner)
+    digest = chosen_owner(context, owner)
+    if owner is not ... and thread_ids is not None:
+        raise InvalidInputError("cannot be combined with thread_ids.", option="owner")
+    named = await _named_threads(context, thread_ids, digest)
+    context = replace(context, owner=None)  # `BackupJob.owner` confines the rest
     arn, created = await identify_table(context)
     if named is None and await anext(folder_names(backend), None) is None:
         await check_key_prefix(context, "thread")  # before the archive is bound to a wrong one
     manifest_file = _ManifestFile(backend, ArchiveManifest(arn, context.settings.key_prefix, began))
     found = await manifest_file.update(lambda current: current)
     table = canonical.sha256(canonical.line([arn, found.key_prefix, created]))[:16]
-    job = BackupJob(new_id(), context, backend, table, results, verify)
+    job = BackupJob(new_id(), context, backend, table, results, verify, digest)
     indexed = context.settings.index_name and not verify
     since = archive_manifest.changes_since(found, began) if indexed else None
 
@@ -73,6 +85,8 @@ async def backup(
         return thread.id
 
     await for_each(_threads_to_back_up(context, named, since), back_up, progress)
+    if thread_ids is None and named is not None:
+        await for_each(_archived_for(job, named), back_up)
     if thread_ids is None:
         await erased_owners.erase_from_archive(job, found.cursor)
     if named is None:
@@ -88,14 +102,25 @@ async def backup(
 
 
 async def _named_threads(
-    context: Context, thread_ids: Iterable[object] | None, owner: object
+    context: Context, thread_ids: Iterable[object] | None, owner: str | None
 ) -> list[Thread] | None:
     """None for a backup of all threads."""
-    if owner is None:
-        return None if thread_ids is None else [*arguments.threads(context, thread_ids)]
-    if thread_ids is not None:
-        raise InvalidInputError("cannot be combined with thread_ids.", option="owner")
-    return await threads_of(context, owner_digest(arguments.checked_owner("owner", owner)))
+    if thread_ids is None:
+        return None if owner is None else await threads_of(context, owner)
+    await require_own(context, named := [*arguments.threads(context, thread_ids)])
+    return named
+
+
+async def _archived_for(job: BackupJob, named: list[Thread]) -> AsyncIterator[Thread]:
+    """The owner's archived threads that they no longer have, since those may have been deleted."""
+    known = {folder_of(thread.id) for thread in named}
+    async for name in folder_names(job.backend):
+        with suppress(UnsupportedFormatError):
+            manifest = (
+                None if name in known else (await ThreadFolder.open(job.backend, name)).manifest
+            )
+            if manifest and manifest.thread and manifest.owner == job.owner:
+                yield job.context.thread(manifest.thread)
 
 
 async def identify_table(context: Context) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Keeps an erased owner's threads out of the archive, and out of a restore.
+"""Takes an erased owner's threads out of the archive.
 
 A thread that `delete_owner` found leaves a tombstone, like any deleted thread. One that had expired
 into the archive leaves nothing. Its manifest names its owner instead, and the table has an ERASURE
@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ..errors import UnsupportedFormatError
 from ..format.rows import Erasure
-from ..format.rows.owners import erasure_key, erasures_of
+from ..format.rows.owners import erasures_of
 from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.progress import for_each
@@ -23,14 +23,6 @@ from .thread_backup import BackupJob
 from .thread_folder import ThreadFolder, folder_names
 
 
-async def was_erased(context: Context, manifest: ThreadManifest) -> bool:
-    """Whether the thread's owner was erased after this copy was made."""
-    if manifest.owner is None:
-        return False
-    key = erasure_key(context.settings.key_prefix, manifest.owner)
-    return _came_after(await context.table.get(Erasure, key), manifest)
-
-
 async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
     """Runs after the table's threads were backed up, so that each manifest has the present owner.
 
@@ -38,7 +30,11 @@ async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
     """
     context = job.context
     rows = await context.table.all(Erasure, erasures_of(context.settings.key_prefix))
-    erasures = {row.owner: row for row in rows if row.at > (cursor or 0) - MARGIN}
+    erasures = {
+        row.owner: row
+        for row in rows
+        if job.owner in (None, row.owner) and row.at > (cursor or 0) - MARGIN
+    }
 
     async def erase_folder(name: str) -> None:
         with suppress(UnsupportedFormatError):  # a newer release's manifest is never replaced

@@ -11,9 +11,7 @@ from ..errors import (
     AncestorExpiredError,
     CorruptDataError,
     DynamoDBSaverError,
-    PayloadTooLargeError,
     ThreadBusyError,
-    UnsupportedFormatError,
     brief,
     compose,
 )
@@ -21,11 +19,16 @@ from ..errors import (
 logger = logging.getLogger("langgraph_dynamodb")
 
 Reason = Literal[
-    "damaged", "unsupported", "busy", "missing", "foreign", "occupied", "deleted", "unsure"
+    "damaged",
+    "unsupported",
+    "busy",
+    "missing",
+    "foreign",
+    "occupied",
+    "deleted",
+    "unsure",
+    "ownerless",
 ]
-# These errors concern one thread, so the others are still done. Any other error, such as a failure
-# of the service, would fail the next thread too, and so ends the backup or restore.
-THREAD_FAULTS = (CorruptDataError, UnsupportedFormatError, PayloadTooLargeError, ThreadBusyError)
 
 
 @dataclass(frozen=True)

@@ -17,19 +17,19 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from ..checkpoints import arguments
-from ..errors import CorruptDataError, InvalidInputError, Remedy
-from ..format.keys import Thread
+from ..errors import THREAD_FAULTS, CorruptDataError, InvalidInputError, Remedy, ThreadOwnerError
+from ..format.keys import Thread, owner_digest
 from ..format.rows import Control
-from ..lifecycle.staging import TargetNotEmpty, staged
+from ..lifecycle.staging import OwnerErased, TargetNotEmpty, require_welcome, staged
 from ..operation.context import Context
 from ..runtime.progress import Progress, ProgressCallback, for_each
 from ..thread import generations
 from ..thread.heads import is_in_use
+from ..thread.state import not_theirs, require_own
 from .backend import Backend
 from .buffer import RecordBuffer, record_buffer
-from .erased_owners import was_erased
 from .location import Location, backend_at
-from .report import THREAD_FAULTS, ArchiveReport, Reason, ReportBuilder, notice
+from .report import ArchiveReport, Reason, ReportBuilder, notice
 from .rules import archive_manifest, thread_manifest
 from .rules.canonical import DOCUMENT_LIMIT, damaged
 from .rules.decisions import status_of
@@ -57,6 +57,7 @@ async def restore(
     named = None if thread_ids is None else arguments.threads(context, thread_ids)
     if not isinstance(revive, bool):
         raise InvalidInputError("revive must be True or False.")
+    await require_own(context, named or ())
     cursor = await _read_cursor(backend, location)
     if cursor is None and named is None:
         logger.warning("No backup of all threads is known to have finished in this archive.")
@@ -112,6 +113,10 @@ class _ThreadRestore:
         try:
             while not await self._attempt(await ThreadFolder.open(self.backend, self.folder_name)):
                 pass
+        except ThreadOwnerError:  # an owner's view is not even told the ids of others' threads
+            if self.asked_for is not None:
+                raise
+            return None
         except THREAD_FAULTS as error:
             self.results.fail(self.thread_id, error)
         return self.thread_id
@@ -124,6 +129,8 @@ class _ThreadRestore:
             if self.asked_for is not None:
                 self._not_restored("missing", _ERASED if manifest else _MISSING)
             return True
+        if self.context.owner and manifest.owner != owner_digest(self.context.owner):
+            raise not_theirs(Thread("", manifest.thread))
         self.thread_id = manifest.thread
         if not manifest.complete:
             raise CorruptDataError(_INCOMPLETE)
@@ -134,6 +141,9 @@ class _ThreadRestore:
             return True
         try:
             return await self._copy(folder, manifest, thread)
+        except OwnerErased:
+            self._not_restored("deleted", _DELETED, Remedy.REVIVE)
+            return True
         except TargetNotEmpty as occupied:
             if not await is_in_use(self.context, occupied.control):
                 self._not_restored("deleted", _DELETED, Remedy.REVIVE)
@@ -144,11 +154,12 @@ class _ThreadRestore:
             return True
 
     async def _copy(self, folder: ThreadFolder, manifest: ThreadManifest, thread: Thread) -> bool:
-        is_erased = await was_erased(self.context, manifest)
+        theirs_at = None if self.revive else manifest.observed
+        await require_own(self.context, [thread])
 
         def accepts(control: Control) -> bool:
             now = status_of(since=manifest.generation, deleted=control.deleted, visible=False)
-            return self.revive or not (now == "deleted" or is_erased)
+            return self.revive or now != "deleted"
 
         # Staging checks this too. To check first saves reading the parts of a refused thread.
         control = await generations.read(self.context, thread)
@@ -156,10 +167,13 @@ class _ThreadRestore:
             control.claim is None and await is_in_use(self.context, control)
         ):
             raise TargetNotEmpty(control)
+        await require_welcome(self.context, thread, manifest.owner, theirs_at)
         with record_buffer() as buffer:
             if not await self._fetch(folder, buffer):
                 return False
-            async with staged(self.context, thread, manifest.digest, accepts=accepts) as staging:
+            async with staged(
+                self.context, thread, manifest.digest, accepts=accepts, theirs_at=theirs_at
+            ) as staging:
                 rows = buffer.rows()
                 while row := await asyncio.to_thread(next, rows, None):
                     await staging.add(row)

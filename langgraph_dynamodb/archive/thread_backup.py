@@ -53,6 +53,7 @@ class BackupJob:
     table: str  # the digest that `ThreadManifest.table` holds
     results: ReportBuilder
     verify: bool
+    owner: str | None  # as a digest, if only one owner's threads are wanted
 
 
 class ThreadBackup:
@@ -87,6 +88,8 @@ class ThreadBackup:
         found = None if is_deleted else await snapshot(self._context, self._thread)
         if found and found.state.control.generation != control.generation:
             raise Stale(self._thread)
+        if found and self._job.owner not in (None, found.root.owner):
+            found = None  # it was handed over, or another has used its id since it was deleted
         began = await self._status(folder, control, visible=found is not None)
         written = await self._write_parts(folder, found) if found and began == "active" else ()
         later = await generations.read(self._context, self._thread)

@@ -12,7 +12,7 @@ the candidates have passed that position.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
 from ..aws.expressions import starts
@@ -20,13 +20,14 @@ from ..aws.table import IndexEntry
 from ..checkpoints import arguments, index
 from ..checks import checked_count
 from ..errors import InvalidInputError
-from ..format.keys import IndexKind, Thread, owner_digest, owner_partition
+from ..format.keys import IndexKind, Thread, owner_partition
 from ..format.labels import checked_labels
 from ..format.rows import Member
 from ..format.rows.owners import MEMBER_GRACE_SECONDS, members_of, thread_of_member
 from ..operation.context import Context
 from ..runtime import clock
 from .cursors import Position
+from .erasure import chosen_owner
 from .status import Status
 from .summaries import Described, ThreadSummary, describe_page
 
@@ -92,7 +93,7 @@ async def list_threads(
     filter: Mapping[str, Any] | None,
     interrupted: bool | None,
     limit: int | None,
-    owner: object = None,
+    owner: object = ...,
     labels: Mapping[str, Any] | None = None,
     after: str | None = None,
     status: Status | None = None,
@@ -105,7 +106,7 @@ async def list_threads(
     wanted = _Wanted(
         filter=arguments.checked_filter(filter),
         interrupted=interrupted,
-        owner=None if owner is None else owner_digest(arguments.checked_owner("owner", owner)),
+        owner=chosen_owner(context, owner),
         labels={} if labels is None else checked_labels(labels),
         after=None if after is None else Position.parse(after),
         status=status,
@@ -114,6 +115,7 @@ async def list_threads(
     size = _PAGE if left is None or wanted.filter or wanted.labels else min(left, _LARGEST_PAGE)
     if left == 0:
         return
+    context = replace(context, owner=None)  # a candidate that is another's by now is left out
     held: dict[Position, Described] = {}
     async for page, passed in _pages(_candidates(context, wanted, size), wanted, size):
         threads = [candidate.thread for candidate in page]

@@ -11,12 +11,13 @@ from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..aws.table import Rows
 from ..checkpoints.confirmation import current
-from ..checkpoints.tuples import metadata_of
-from ..errors import CorruptDataError, UndecodableError, brief
+from ..content.metadata import metadata_of
+from ..errors import THREAD_FAULTS, CorruptDataError, InvalidInputError, UndecodableError, brief
 from ..format import expiry
 from ..format.keys import TICKS_PER_SECOND, Key, Thread
 from ..format.labels import Details
@@ -27,7 +28,7 @@ from ..runtime import clock
 from ..runtime.concurrency import both, each
 from ..thread.commit import tasks_of
 from ..thread.heads import details
-from ..thread.state import ThreadState
+from ..thread.state import ThreadState, require_own
 from .cursors import Position
 from .status import Status, interrupts_of, open_questions, status_when_free, version_of
 
@@ -63,7 +64,8 @@ class Described(NamedTuple):
 
 
 async def get_thread(context: Context, thread_id: object) -> ThreadSummary | None:
-    if (found := await describe(context, context.thread(thread_id))) is None:
+    await require_own(context, [thread := context.thread(thread_id)])
+    if (found := await describe(context, thread)) is None:
         return None
     return found.at(Position.of(found.root.thread, found.root.active or found.updated))
 
@@ -80,7 +82,7 @@ async def describe(context: Context, thread: Thread) -> Described | None:
             current(context, thread, "", None, no_state, skip_cache=skip_cache),
             context.table.get_many(_keys_of(thread)),
         )
-        root = ThreadState.for_caller(context, thread, rows).root
+        root = (await ThreadState.for_caller(context, thread, rows)).root
         if found and root.greatest_id and root.address != found.meta.address and not skip_cache:
             raise Stale(thread)  # a put came between the two reads
         if found:
@@ -94,12 +96,30 @@ async def describe(context: Context, thread: Thread) -> Described | None:
 async def describe_page(
     context: Context, threads: Sequence[Thread], *, all_wait: bool = False
 ) -> list[Described | None]:
-    """Two round trips. A thread whose rows do not fit together is read again by itself."""
+    """Two round trips. A thread whose rows do not fit together is read again by itself.
+
+    One that cannot be read at all is left out, with a warning.
+    """
+    try:
+        return await _describe_page(context, threads, all_wait)
+    except (*THREAD_FAULTS, InvalidInputError):
+        return await each(partial(_describe_or_warn, context), threads)
+
+
+async def _describe_or_warn(context: Context, thread: Thread) -> Described | None:
+    try:
+        return await describe(context, thread)
+    except (*THREAD_FAULTS, InvalidInputError) as error:  # the last, if it needs a bucket
+        logger.warning("Thread %s is left out of this listing: %s", brief(thread.id), error)
+        return None
+
+
+async def _describe_page(
+    context: Context, threads: Sequence[Thread], all_wait: bool
+) -> list[Described | None]:
     rows = await context.table.get_many(key for thread in threads for key in _keys_of(thread))
-    heads, now = (
-        [ThreadState.for_caller(context, thread, rows).root for thread in threads],
-        clock.now(),
-    )
+    heads = [(await ThreadState.for_caller(context, thread, rows)).root for thread in threads]
+    now = clock.now()
     latest = {head.thread: head.address for head in heads if head.address and head.is_visible(now)}
 
     async def writes_of(head: Head) -> list[Write]:
@@ -122,7 +142,7 @@ async def describe_page(
         ):
             with suppress(CorruptDataError, Stale):
                 return await _assemble(context, head, rows, meta, tasks)
-        return await describe(context, head.thread)
+        return await _describe_or_warn(context, head.thread)
 
     return await each(one, zip(heads, writes, strict=True))
 

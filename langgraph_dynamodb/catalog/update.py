@@ -12,11 +12,11 @@ from dataclasses import replace
 from types import EllipsisType
 from typing import Any, Literal
 
-from ..checkpoints import arguments
-from ..errors import ThreadBusyError, ThreadDeletedError, brief
+from ..errors import ThreadBusyError, ThreadDeletedError, ThreadOwnerError, brief
 from ..format import expiry
 from ..format.keys import ticks
 from ..format.labels import checked_labels, merged
+from ..format.owners import checked_owner
 from ..lifecycle.rewrite import rewrite_thread
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
@@ -24,7 +24,7 @@ from ..runtime import clock
 from ..settings import check_ttl
 from ..thread import fence, heads
 from ..thread.heads import changes, details
-from ..thread.state import with_thread_ttl
+from ..thread.state import require_own, with_thread_ttl
 from ..thread.sweep import require_alive
 from .summaries import ThreadSummary, get_thread
 
@@ -40,9 +40,13 @@ async def update_thread(
     ttl_seconds: TtlChange,
 ) -> ThreadSummary:
     thread, given = context.thread(thread_id), {} if labels is None else checked_labels(labels)
-    named = None if owner in (None, ...) else arguments.checked_owner("owner", owner)
+    named = None if owner in (None, ...) else checked_owner("owner", owner)
     if ttl_seconds not in (..., "default"):
         check_ttl(ttl_seconds)
+    if context.owner is not None:
+        if owner is not ... and named != context.owner:
+            raise ThreadOwnerError("cannot be changed through an owner's view.", option="owner")
+        await require_own(context, [thread])
 
     async def attempt(_: bool) -> None:
         found = await heads.read(context, thread, "")
@@ -65,8 +69,9 @@ async def update_thread(
         else:
             new, said = old, await details.to_change(context, old)
         said = replace(said, labels=merged(said.labels, given))
-        if owner is not ...:
-            new, said = details.owned_by(new, named), replace(said, owner=named)
+        if owner is not ... or context.owner:
+            given_to = named or context.owner
+            new, said = details.owned_by(new, given_to), replace(said, owner=given_to)
         if ttl_seconds is not ...:
             new = replace(new, lifetime=None if isinstance(ttl_seconds, str) else ttl_seconds or 0)
         if new.checkpoint_id is None:  # the labels have a life of their own, until the first run

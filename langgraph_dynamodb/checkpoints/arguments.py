@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from ..checks import checked_text, several
-from ..errors import InvalidInputError, brief
+from ..checks import several
+from ..errors import InvalidInputError
 from ..format.keys import Address, Thread, checked_id, checked_namespace
 from ..format.rows import Meta
 from ..operation.context import Context
-
-_OWNER_LIMIT = 1024
 
 
 def configurable(config: object, field: str = "config") -> Mapping[str, Any]:
@@ -35,37 +32,15 @@ def checkpoint_id(config: object, field: str = "config") -> str | None:
     return None if given is None or given == "" else checked_id("checkpoint_id", given)
 
 
-def config_of(address: Address) -> RunnableConfig:
+def config_of(context: Context, address: Address) -> RunnableConfig:
     return {
         "configurable": {
             "thread_id": address.thread.id,
             "checkpoint_ns": address.namespace,
             "checkpoint_id": address.id,
+            **context.owner_entry,
         }
     }
-
-
-def checked_owner(option: str, given: object) -> str:
-    """An owner is text. A whole number or a UUID stands for its own."""
-    text = checked_text(option, str(given) if type(given) in (int, uuid.UUID) else given)
-    if not 0 < len(text) <= _OWNER_LIMIT:
-        raise InvalidInputError(f"must have 1 to {_OWNER_LIMIT:,} characters.", option=option)
-    return text
-
-
-def owner_of(config: RunnableConfig, owner_key: str) -> str | None:
-    given = configurable(config).get(owner_key)
-    if given is None and isinstance(metadata := config.get("metadata"), Mapping):
-        given = metadata.get(owner_key)
-    return None if given is None else checked_owner(f"The config's {brief(owner_key)}", given)
-
-
-def owner_in(metadata: Mapping[str, Any], owner_key: str) -> str | None:
-    """The owner that a stored checkpoint's metadata names, if that is a valid one."""
-    try:
-        return checked_owner(owner_key, metadata.get(owner_key))
-    except InvalidInputError:
-        return None
 
 
 def is_deliberate(config: RunnableConfig, metadata: Mapping[str, Any]) -> bool:
@@ -115,10 +90,10 @@ class ParentId(str):
         return str, (str(self),)
 
 
-def parent_config_of(meta: Meta) -> RunnableConfig | None:
+def parent_config_of(context: Context, meta: Meta) -> RunnableConfig | None:
     if (parent := meta.parent_address) is None:
         return None
-    config = config_of(parent)
+    config = config_of(context, parent)
     if meta.needs:
         marked = config["configurable"]["checkpoint_id"] = ParentId(parent.id)
         marked.child = replace(meta, blob=b"")

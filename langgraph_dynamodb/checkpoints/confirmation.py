@@ -51,7 +51,7 @@ def is_still_stored(meta: Meta, state: ThreadState, rows: Rows) -> bool:
 async def confirm(context: Context, meta: Meta) -> None:
     """Raises `Stale` unless the checkpoint is stored as it was read, in the current generation."""
     rows = await context.table.get_many([meta.key, *ThreadState.keys(meta.thread)])
-    if not is_still_stored(meta, ThreadState.for_caller(context, meta.thread, rows), rows):
+    if not is_still_stored(meta, await ThreadState.for_caller(context, meta.thread, rows), rows):
         raise Stale(meta.thread)
 
 

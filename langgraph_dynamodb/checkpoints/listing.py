@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -15,10 +16,13 @@ from ..aws.expressions import starts
 from ..aws.table import decode_as
 from ..checks import checked_count
 from ..content.chains import ChainName, Chains, chain_of
-from ..errors import CorruptDataError, InvalidInputError, Remedy
+from ..content.metadata import metadata_of
+from ..errors import THREAD_FAULTS, CorruptDataError, InvalidInputError, Remedy
 from ..format import expiry
-from ..format.keys import Address, Thread, checked_namespace, metas_of
-from ..format.rows import Control, Head, Meta, Remote, Write, counted
+from ..format.items import Item
+from ..format.keys import Address, Thread, checked_namespace, metas_of, owner_digest
+from ..format.rows import Control, Head, Member, Meta, Remote, Write, counted
+from ..format.rows.owners import members_of
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
@@ -27,7 +31,9 @@ from ..thread import heads
 from ..thread.state import ThreadState
 from . import arguments, index
 from .confirmation import is_still_stored
-from .tuples import assemble, metadata_of, read_tuple
+from .tuples import assemble, read_tuple
+
+logger = logging.getLogger("langgraph_dynamodb")
 
 _PAGE = 100
 _PAGE_BYTES = 8 * 1024 * 1024
@@ -82,11 +88,27 @@ async def list_checkpoints(
         filter=arguments.checked_filter(filter),
     )
     left = None if limit is None else checked_count("limit", limit, 0)
-    matches, chains = _matches(context, wanted, _page_size(left)), Chains(context)
-    while left != 0 and (page := await _next_page(matches, _page_size(left))):
-        async for found in _load(context, wanted, chains, page):
-            left = left and left - 1
-            yield found
+    if context.owner and wanted.thread:  # or a filter's matches would show in the refusal
+        await ThreadState.load(context, wanted.thread)
+    for each_wanted in await _within_view(context, wanted):
+        matches, chains = _matches(context, each_wanted, _page_size(left)), Chains(context)
+        while left != 0 and (page := await _next_page(matches, _page_size(left))):
+            load = _load if each_wanted.thread else _load_despite_damage
+            async for found in load(context, each_wanted, chains, page):
+                left = left and left - 1
+                yield found
+
+
+async def _within_view(context: Context, wanted: _Wanted) -> list[_Wanted]:
+    """On an owner's view, a listing of every thread is one listing for each of theirs."""
+    if wanted.thread or context.owner is None:
+        return [wanted]
+    digest = owner_digest(context.owner)
+    members = await context.table.all(Member, members_of(context.settings.key_prefix, digest))
+    members.sort(key=lambda member: member.active, reverse=True)
+    rows = await context.table.get_many(member.thread.root_key for member in members)
+    owners = {m.thread: rows.found.get(m.thread.root_key, {}).get("owner") for m in members}
+    return [replace(wanted, thread=thread) for thread, owner in owners.items() if owner == digest]
 
 
 def _page_size(left: int | None) -> int:
@@ -120,11 +142,13 @@ async def _unordered(context: Context, wanted: _Wanted, first_page: int) -> Asyn
         async for batch in batches(index_entries, _PAGE if wanted.filter else first_page):
             rows = await table.get_many(entry.key for entry in batch)
             for entry in batch:
-                if (found := rows.get(Meta, entry.key)) and found.created == entry.ticks:
+                found = _decoded(rows.found[entry.key]) if entry.key in rows.found else None
+                if found and found.created == entry.ticks:
                     yield found
     else:
         async for item in table.scan(starts("SK", "META#")):
-            yield decode_as(Meta, item)
+            if found := _decoded(item):
+                yield found
 
 
 async def _matches(context: Context, wanted: _Wanted, first_page: int) -> AsyncIterator[_Match]:
@@ -178,6 +202,34 @@ async def _writes(context: Context, page: Sequence[_Match]) -> dict[Address, lis
     return {address: counted(rows) for address, rows in found.items()}
 
 
+async def _load_despite_damage(
+    context: Context, wanted: _Wanted, chains: Chains, page: Sequence[_Match]
+) -> AsyncIterator[CheckpointTuple]:
+    """Across threads, one that cannot be read is left out, with a warning."""
+    given = set[tuple[object, ...]]()
+    try:
+        async for found in _load(context, wanted, chains, page):
+            given.add(tuple(found.config["configurable"].values()))
+            yield found
+    except THREAD_FAULTS as error:
+        if len(page) == 1:
+            logger.warning("%s is left out of this listing: %s", page[0].meta.address, error)
+            return
+        for match in page:
+            address = match.meta.address
+            if (address.thread.id, address.namespace, address.id) not in given:
+                async for found in _load_despite_damage(context, wanted, Chains(context), [match]):
+                    yield found
+
+
+def _decoded(item: Item) -> Meta | None:
+    try:
+        return decode_as(Meta, item)
+    except CorruptDataError as error:
+        logger.warning("A checkpoint is left out of this listing: %s", error)
+        return None
+
+
 async def _load(
     context: Context, wanted: _Wanted, chains: Chains, page: Sequence[_Match]
 ) -> AsyncIterator[CheckpointTuple]:
@@ -200,7 +252,7 @@ async def _load(
     keys += ThreadState.keys(checked) if checked else []
     rows = await context.table.get_many([*keys, *head_keys.values()])
     if checked:
-        ThreadState.for_caller(context, checked, rows)
+        await ThreadState.for_caller(context, checked, rows)
     for match in page:
         meta, address, found = match.meta, match.meta.address, None
         control = rows.get(Control, meta.thread.control_key) or Control(meta.thread)

@@ -23,7 +23,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
-from ..format.codec import Codec
 from ..format.keys import Address
 from ..format.rows import Meta
 from ..format.sections import ChannelHistory
@@ -62,13 +61,13 @@ async def parent_for_walk(
     if (found := await retry_on_change(attempt)) or not await is_walk():
         return found
     histories = await history.of_stored(context, child.address, [*child.needs])
-    return await asyncio.to_thread(_stand_in, context.codec, parent, histories)
+    return await asyncio.to_thread(_stand_in, context, parent, histories)
 
 
 def _stand_in(
-    codec: Codec, parent: Address, histories: Mapping[str, ChannelHistory]
+    context: Context, parent: Address, histories: Mapping[str, ChannelHistory]
 ) -> CheckpointTuple:
-    checkpoint = empty_checkpoint()
+    codec, checkpoint = context.codec, empty_checkpoint()
     checkpoint["id"] = parent.id
     checkpoint["channel_values"] = {
         channel: codec.load(found.seed) for channel, found in histories.items() if found.seed
@@ -79,5 +78,5 @@ def _stand_in(
         for task_id, channel, value in found.writes
     ]
     return CheckpointTuple(
-        config_of(parent), checkpoint, {"source": "loop", "step": -1}, None, writes
+        config_of(context, parent), checkpoint, {"source": "loop", "step": -1}, None, writes
     )

@@ -42,7 +42,8 @@ async def get_transcript(
 
     async def attempt(_: bool) -> Transcript:
         rows = await context.table.get_many([near.meta_key, tip_at, *ThreadState.keys(thread)])
-        state, end = ThreadState.for_caller(context, thread, rows), rows.get(TranscriptEnd, tip_at)
+        state = await ThreadState.for_caller(context, thread, rows)
+        end = rows.get(TranscriptEnd, tip_at)
         has_later = bool(end and state.has(end) and end.last > wanted.head)
         if wanted.head == 0:
             return Transcript(wanted.transcript_id, [], has_later)

@@ -53,11 +53,6 @@ def note_read(context: Context, meta: Meta, rows: Sequence[Write]) -> None:
             known.note(row)
 
 
-async def metadata_of(context: Context, meta: Meta) -> Any:
-    sealed = await blobs.read(context, meta.thread, meta.blob)
-    return await asyncio.to_thread(sections.load_metadata, context.codec, sealed)
-
-
 async def pending_of(
     context: Context, checkpoints: Sequence[Sequence[Write]]
 ) -> list[list[Pending]]:
@@ -86,10 +81,10 @@ async def assemble(
     def build() -> CheckpointTuple:
         pending = _pending(codec, rows, iter(contents))
         return CheckpointTuple(
-            config=config_of(meta.address),
+            config=config_of(context, meta.address),
             checkpoint=sections.load_checkpoint(codec, state.sections),
             metadata=sections.load_metadata(codec, sealed[0]) if metadata is None else metadata,
-            parent_config=parent_config_of(meta),
+            parent_config=parent_config_of(context, meta),
             pending_writes=[(task, channel, codec.load(value)) for task, channel, value in pending],
         )
 

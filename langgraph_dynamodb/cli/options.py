@@ -118,7 +118,7 @@ class Connection:
             index_name=self.index,
             owner_key=self.owner_key,
             **self._shared(),
-        )
+        ).scoped(trusted=True)
 
     def store(
         self, ttl_minutes: float | None = None, index: IndexConfig | None = None

@@ -14,12 +14,14 @@ from collections.abc import Iterator, Mapping
 from types import CoroutineType, FrameType
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import Checkpoint
 
 from .loops import GraphLoop
 
 _LOOP_MODULE, _GRAPH_MODULE = "langgraph.pregel._loop", "langgraph.pregel.main"
+_SNAPSHOTS = ("_prepare_state_snapshot", "_aprepare_state_snapshot")
 _EDITS = ("perform_superstep", "aperform_superstep")
 _WALKS = ("get_delta_channel_history", "aget_delta_channel_history")
 
@@ -44,6 +46,13 @@ def is_starting_edit() -> bool:
     """Whether `update_state` is reading the checkpoint that it will change."""
     frame = next(_frames(), None)
     return frame is not None and _is_in(frame, _GRAPH_MODULE, *_EDITS)
+
+
+def configs_being_shown() -> Iterator[RunnableConfig]:
+    """The configs of the checkpoints whose subgraphs `get_state` is reading, nearest first."""
+    for frame in _frames():
+        if _is_in(frame, _GRAPH_MODULE, *_SNAPSHOTS) and (saved := frame.f_locals.get("saved")):
+            yield saved.config
 
 
 def history_target() -> object:

@@ -35,6 +35,11 @@ def is_from_graph(config: RunnableConfig) -> bool:
     return "recursion_limit" in config
 
 
+def context_of(config: RunnableConfig) -> object:
+    """What the run was given as its `context`."""
+    return getattr(_options(config).get(RUNTIME), "context", None)
+
+
 def run_id(config: RunnableConfig) -> object:
     """What the metadata of the run's checkpoints will call it."""
     return (config.get("metadata") or {}).get("run_id") or _options(config).get("run_id")

@@ -10,6 +10,7 @@ from ..format.rows import Head
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
+from ..thread.state import require_own
 from .snapshot import snapshot
 from .staging import TargetNotEmpty, staged
 
@@ -18,6 +19,7 @@ async def copy_thread(context: Context, source_id: object, target_id: object) ->
     source, target = context.thread(source_id), context.thread(target_id)
     if source == target:
         raise InvalidInputError("target_thread_id is the same as source_thread_id.")
+    await require_own(context, [source, target])
 
     async def attempt(_: bool) -> None:
         if (found := await snapshot(context, source)) is None:
@@ -29,6 +31,10 @@ async def copy_thread(context: Context, source_id: object, target_id: object) ->
                         now = ticks(clock.now())
                         row = replace(row, created=now, active=now if row.owner else None)
                     await staging.add(row)
+                # Once the copy is listed under its owner, their erasure finds it. If that has come
+                # and gone already, it has deleted the source.
+                await staging.flush()
+                await found.require_not_ended()
         except TargetNotEmpty as occupied:
             if occupied.control.origin != found.digest:  # else this very copy has been made before
                 raise InvalidInputError(

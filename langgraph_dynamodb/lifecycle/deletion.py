@@ -24,11 +24,21 @@ from ..format.keys import Thread
 from ..format.rows import Control
 from ..operation.context import Context
 from ..thread import generations
+from ..thread.state import ThreadState, require_own
 from ..thread.sweep import sweep
 
 
 async def delete_thread(context: Context, thread_id: object) -> None:
-    await delete(context, context.thread(thread_id))
+    thread = context.thread(thread_id)
+    if context.owner is not None:
+        await require_own(context, [thread])
+        state = await ThreadState.load(context, thread)
+        if not (state.root.owner or await state.owner_in_metadata(context)):
+            # There is nothing of theirs. A tombstone would stop another's first run.
+            if state.control.deleted and state.control.claim is None:
+                await finish(context, state.control)
+            return
+    await delete(context, thread)
 
 
 def ended(context: Context, current: Control) -> Control:

@@ -9,14 +9,15 @@ from langchain_core.runnables import RunnableConfig
 
 from ..checkpoints import arguments
 from ..checks import checked_count
-from ..errors import DynamoDBSaverError, InvalidInputError, brief
+from ..errors import THREAD_FAULTS, DynamoDBSaverError, InvalidInputError, brief
 from ..format import expiry
+from ..format.keys import Thread
 from ..format.rows import Meta
 from ..operation.context import Context
 from ..runtime import clock
-from ..runtime.concurrency import batches
+from ..runtime.concurrency import batches, each_despite
 from ..thread import heads
-from ..thread.state import ThreadState, with_thread_ttl
+from ..thread.state import ThreadState, require_own, with_thread_ttl
 from . import deletion, removal, subgraph_calls
 
 logger = logging.getLogger("langgraph_dynamodb")
@@ -42,14 +43,18 @@ async def prune(
 ) -> None:
     if not isinstance(drop_subgraphs, bool):
         raise InvalidInputError("must be True or False.", option="drop_subgraphs")
-    for thread in arguments.threads(context, thread_ids):
+    await require_own(context, threads := arguments.threads(context, thread_ids))
+
+    async def prune_one(thread: Thread) -> None:
         if keep == 0:
-            await deletion.delete(context, thread)
-            continue
+            await deletion.delete_thread(context, thread.id)
+            return
         state = await ThreadState.load(context, thread)
         calls = [subgraph_calls.finished(context, state)] if drop_subgraphs else []
         older = all_but_newest(context, state, keep)
         await removal.remove(with_thread_ttl(context, state.root), state, older, *calls)
+
+    await each_despite(THREAD_FAULTS, prune_one, threads, width=1)
 
 
 async def prune_if_due(context: Context, stored: RunnableConfig) -> None:

@@ -25,8 +25,7 @@ from functools import partial, reduce
 
 from ..aws.expressions import equal
 from ..aws.failures import ConditionError
-from ..checkpoints.arguments import owner_in
-from ..checkpoints.tuples import metadata_of, read_tuple
+from ..checkpoints.tuples import read_tuple
 from ..checkpoints.writing.replacement import store_again
 from ..format import expiry, writes
 from ..format.keys import Address, Key, Thread, metas_of
@@ -63,7 +62,7 @@ async def rewrite_thread(context: Context, thread: Thread, *, adopts_owner: bool
 class _Rewrite:
     def __init__(self, context: Context, state: ThreadState, adopts_owner: bool) -> None:
         self._context, self._state, self._thread = context, state, state.thread
-        self._owner_key = context.settings.owner_key if adopts_owner else None
+        self._adopts_owner = adopts_owner
         seconds, now = context.settings.ttl_seconds, clock.now()
         self._ttl = expiry.row_ttl(state.thread, seconds, now)
         self._writes_ttl = expiry.row_ttl(state.thread, seconds, now, ahead=1)
@@ -108,11 +107,11 @@ class _Rewrite:
     async def _rewrite_details(self, _: bool) -> bool:
         """Seals the labels again, and adopts the metadata's owner. True if it wrote."""
         context = self._context
-        old = (await ThreadState.load(context, self._thread)).root
-        if not old.is_listed(clock.now()):
+        old = (state := await ThreadState.load(context, self._thread)).root
+        if old.has_lapsed(clock.now()) or not (old.address or old.labels):
             return False
         new, changed = old, await details.to_change(context, old)
-        if old.owner is None and old.address and (owner := await self._owner_in_metadata()):
+        if old.owner is None and old.address and (owner := await self._owner_in_metadata(state)):
             changed = replace(changed, owner=owner)
             new = details.owned_by(await self._as_listed(old), owner)
         elif not old.labels:
@@ -122,16 +121,9 @@ class _Rewrite:
         await changes.store(context, old, new, changed=changed)
         return True
 
-    async def _owner_in_metadata(self) -> str | None:
-        """The first owner sticks, so the oldest checkpoint that names one decides."""
-        context = self._context
-        if key := self._owner_key:
-            async for meta in context.table.rows(Meta, metas_of(self._thread, ""), first_page=4):
-                if if_kept(self._state, meta) and (
-                    owner := owner_in(await metadata_of(context, meta), key)
-                ):
-                    return owner
-        return None
+    async def _owner_in_metadata(self, state: ThreadState) -> str | None:
+        named = await state.owner_in_metadata(self._context) if self._adopts_owner else None
+        return named.owner if named and not named.is_erased else None
 
     async def _as_listed(self, head: Head) -> Head:
         """With what the thread's last run would have recorded, had it known the owner."""

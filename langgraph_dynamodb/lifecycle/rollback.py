@@ -7,27 +7,32 @@ entries, the table is scanned.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 
 from ..aws.expressions import starts
-from ..aws.table import decode_as
+from ..aws.table import IndexEntry, decode_as
 from ..checkpoints import index
-from ..checkpoints.tuples import metadata_of
 from ..checks import several
+from ..content.metadata import metadata_of
+from ..errors import THREAD_FAULTS, InvalidInputError
 from ..format import expiry
+from ..format.items import Item
 from ..format.keys import Address, Thread, metas_of, run_digest, ticks
 from ..format.rows import Meta, Write
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
-from ..runtime.concurrency import batches
+from ..runtime.concurrency import batches, each_despite
 from ..thread import heads
 from ..thread.heads.changes import set_previous
-from ..thread.state import ThreadState
+from ..thread.state import ThreadState, require_own
 from .relink import if_kept
 from .removal import Removal
 from .undo import undo_runs
+
+logger = logging.getLogger("langgraph_dynamodb")
 
 _RECENT_SECONDS = 3600  # how far back the index is read in search of a run
 _GAP_SECONDS = 300  # and how far past the run's earliest checkpoint, for its other threads
@@ -38,8 +43,20 @@ async def delete_for_runs(context: Context, run_ids: Sequence[object]) -> None:
         return
 
     threads = await _from_index(context, runs) if context.settings.index_name else None
-    for thread in await _from_scan(context, runs) if threads is None else threads:
-        await _roll_back(context, await ThreadState.load_without_root(context, thread), runs)
+    threads = await _from_scan(context, runs) if threads is None else threads
+    # A removal that was cut short is finished too, but not from an owner's view.
+    chosen = [thread for thread, has_run in threads.items() if has_run or context.owner is None]
+    await require_own(context, chosen)
+
+    async def roll_back(thread: Thread) -> None:
+        try:
+            await _roll_back(context, await ThreadState.load_without_root(context, thread), runs)
+        except THREAD_FAULTS as error:
+            if threads[thread]:
+                raise
+            logger.warning("An earlier removal could not be finished: %s", error)
+
+    await each_despite(THREAD_FAULTS, roll_back, chosen, width=1)
 
 
 async def _roll_back(context: Context, state: ThreadState, runs: set[str]) -> None:
@@ -98,39 +115,56 @@ async def _goes(context: Context, meta: Meta, runs: set[str]) -> bool:
     return meta.pruned is not None or await _run_of(context, meta) in runs
 
 
-async def _from_index(context: Context, runs: set[str]) -> dict[Thread, None] | None:
-    """None unless every run was found, by this call or by an earlier one.
+async def _sought(context: Context, item: Item, runs: Mapping[str, str]) -> str | None:
+    """The run that wrote this row, if it is among `runs`, which are by their digests."""
+    try:
+        if item["SK"].startswith("WRITE#"):
+            return runs.get(undo.run_id) if (undo := decode_as(Write, item).undo) else None
+        run = await _run_of(context, decode_as(Meta, item))
+        return None if run is None else runs.get(run_digest(run))
+    except (*THREAD_FAULTS, InvalidInputError) as error:  # the last, if it needs a bucket
+        logger.warning("A rollback passed over a row that it cannot read: %s", error)
+        return None
 
-    The Agent Server asks twice for each rollback. The second call finds nothing, and would scan.
+
+def _note(threads: dict[Thread, bool], item: Item, run: str | None) -> None:
+    if run or "pruned" in item:
+        thread = Thread.of_partition(item["PK"])
+        threads[thread] = threads.get(thread, False) or run is not None
+
+
+async def _from_index(context: Context, runs: set[str]) -> dict[Thread, bool] | None:
+    """Each thread, and whether it has one of the runs or only the marks of a removal.
+
+    None unless every run was found, by this call or by an earlier one. The Agent Server asks twice
+    for each rollback. The second call finds nothing, and would scan.
     """
-    threads: dict[Thread, None] = {}
+    threads: dict[Thread, bool] = {}
     earlier = {run: reach for run in runs if (reach := context.cache.rolled_back.get(run))}
-    missing = runs - earlier.keys()
+    missing, digests = runs - earlier.keys(), {run_digest(run): run for run in runs}
     oldest = min([*earlier.values(), ticks(clock.now() - (_RECENT_SECONDS if missing else 0))])
-    entries = index.newest_checkpoints(context, first_page=16)
-    async for page in batches(entries, 32):
-        rows = await context.table.get_many(entry.key for entry in page)
-        for meta in filter(None, (rows.get(Meta, entry.key) for entry in page)):
-            if (run := await _run_of(context, meta)) in runs:
+
+    async def look_at(page: list[IndexEntry]) -> AsyncIterator[IndexEntry]:
+        rows = (await context.table.get_many(entry.key for entry in page)).found
+        for entry in (entry for entry in page if entry.key in rows):
+            _note(threads, rows[entry.key], run := await _sought(context, rows[entry.key], digests))
+            if run:
                 missing.discard(run)
-                past_run = meta.created - ticks(_GAP_SECONDS)
-                oldest = min(oldest, past_run) if missing or earlier else past_run
-            if run in runs or meta.pruned:
-                threads[meta.thread] = None
+                yield entry
+
+    async for page in batches(index.newest_checkpoints(context, first_page=16), 32):
+        async for entry in look_at(page):
+            past_run = entry.ticks - ticks(_GAP_SECONDS)
+            oldest = min(oldest, past_run) if missing or earlier else past_run
         if page[-1].ticks < oldest:
             break
     # A run that only answered a question has stored no checkpoint.
-    answers = index.newest_first(
-        context, ["WAITING", "CHANGED"], since=ticks(clock.now() - _RECENT_SECONDS)
-    )
-    keys = (entry.key async for entry in answers if entry.key.sort.startswith("WRITE#"))
-    by_digest, pages = {run_digest(run): run for run in runs}, batches(keys, 32)
-    while missing and (wanted := await anext(pages, None)):
-        rows = await context.table.get_many(wanted)
-        for row in filter(None, (rows.get(Write, key) for key in wanted)):
-            if row.undo and row.undo.run_id in by_digest:
-                missing.discard(by_digest[row.undo.run_id])
-                threads[row.thread] = None
+    since = ticks(clock.now() - _RECENT_SECONDS)
+    changes = index.newest_first(context, ["WAITING", "CHANGED"], since=since)
+    answers = batches((one async for one in changes if one.key.sort.startswith("WRITE#")), 32)
+    while missing and (page := await anext(answers, [])):
+        async for _ in look_at(page):
+            pass
     if missing:
         return None
     for run in runs:
@@ -138,15 +172,10 @@ async def _from_index(context: Context, runs: set[str]) -> dict[Thread, None] | 
     return threads
 
 
-async def _from_scan(context: Context, runs: set[str]) -> dict[Thread, None]:
-    threads: dict[Thread, None] = {}
-    digests = {run_digest(run) for run in runs}
+async def _from_scan(context: Context, runs: set[str]) -> dict[Thread, bool]:
+    threads: dict[Thread, bool] = {}
+    digests = {run_digest(run): run for run in runs}
     async for item in context.table.scan(starts("SK", "META#") | starts("undo", "[")):
-        if item["SK"].startswith("WRITE#"):
-            if (row := decode_as(Write, item)).undo and row.undo.run_id in digests:
-                threads[row.thread] = None
-            continue
-        meta = decode_as(Meta, item)
-        if meta.thread not in threads and await _goes(context, meta, runs):
-            threads[meta.thread] = None
+        if not threads.get(Thread.of_partition(item["PK"])):
+            _note(threads, item, await _sought(context, item, digests))
     return threads

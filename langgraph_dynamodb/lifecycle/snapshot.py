@@ -124,14 +124,19 @@ class Snapshot:
                     values.note(portable)
                     labels = portable.put if isinstance(portable, Labels) else labels
                     yield portable
-        is_same = await self._is_unchanged()
-        state = await ThreadState.load_without_root(self.context, self.state.thread)
-        if not is_same or state.has_ended(self.state.control.generation):
+        if not await self._is_unchanged():
             raise Stale(self.state.thread)
+        await self.require_not_ended()
+        state = self.state
         if values.awaited or not payloads.are_complete:
             raise damaged(f"a payload of thread {brief(state.thread.id)} is missing or altered")
         if self.root.labels not in (None, labels):  # if they were changed, the next try has them
             raise damaged(f"the labels of thread {brief(state.thread.id)} are missing")
+
+    async def require_not_ended(self) -> None:
+        later = await ThreadState.load_without_root(self.context, self.state.thread)
+        if later.has_ended(self.state.control.generation):
+            raise Stale(self.state.thread)
 
     async def _stored(self, kind: Kind) -> AsyncIterator[Row]:
         """The rows of one kind. WRITE rows come only if they count, and with no run's number."""

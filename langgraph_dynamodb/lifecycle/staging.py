@@ -8,9 +8,11 @@ overwritten.
    claim. If one has, give the claim up.
 3. Begin a new generation that readers do not admit yet, and sweep the earlier ones.
 4. Write the rows. Each batch checks the claim, so none lands after a deletion or a rival took over.
-5. Publish the generation, by one write to CONTROL.
+5. Check that the thread is the caller's, and that its owner has not been erased since it was
+   theirs. Its MEMBER row is stored by now, so an erasure that this check misses finds the thread.
+6. Publish the generation, by one write to CONTROL.
 
-If the process dies before step 5, the thread reads as empty and refuses puts. Another copy, restore
+If the process dies before step 6, the thread reads as empty and refuses puts. Another copy, restore
 or migration, or a deletion, clears it.
 """
 
@@ -26,7 +28,7 @@ from ..aws.table import Check, Put
 from ..content import blobs
 from ..errors import DynamoDBSaverError, ThreadBusyError, brief
 from ..format import expiry
-from ..format.keys import Thread, check_can_be_owned
+from ..format.keys import Thread, check_can_be_owned, owner_digest
 from ..format.rows import (
     BlobRow,
     Control,
@@ -46,7 +48,7 @@ from ..runtime.concurrency import both, each
 from ..runtime.ids import new_id
 from ..thread import fence, generations
 from ..thread.heads import is_in_use
-from ..thread.state import ThreadState, with_thread_ttl
+from ..thread.state import ThreadState, not_theirs, was_erased, with_thread_ttl
 from ..thread.sweep import sweep
 from . import deletion
 
@@ -59,6 +61,10 @@ class TargetNotEmpty(Exception):
 
     def __init__(self, control: Control) -> None:
         self.control = control
+
+
+class OwnerErased(Exception):
+    """The thread that was to arrive is one that its owner had before they were erased."""
 
 
 class OvertakenError(ThreadBusyError):
@@ -75,6 +81,11 @@ class Staging:
         self._go_by(context)
         self._batch: list[CopiedRow] = []
         self._batch_bytes = 0
+        self.root = Head(control.thread, "")
+
+    def go_by_lifetime(self, root: Head) -> None:
+        self.root = root
+        self._go_by(with_thread_ttl(self._context, root))
 
     def _go_by(self, context: Context) -> None:
         """One `ttl` for all, so that no row depends on one that goes sooner."""
@@ -91,8 +102,10 @@ class Staging:
 
         If the thread has a TTL of its own, its root HEAD row must come first.
         """
-        if isinstance(row, Head) and row.lifetime is not None:
-            self._go_by(with_thread_ttl(self._context, row))
+        if isinstance(row, Head) and not row.namespace:
+            if row.lifetime != self.root.lifetime:
+                self.go_by_lifetime(row)
+            self.root = row
         if isinstance(row, Head) and row.owner:
             check_can_be_owned(self.control.thread)
         size = len(row.blob) if isinstance(row, BlobRow) else 0
@@ -150,11 +163,13 @@ async def staged(
     origin: str,
     *,
     permanent: bool = False,
+    theirs_at: int | None = None,
     accepts: Callable[[Control], bool] = lambda _: True,
 ) -> AsyncIterator[Staging]:
     """Publishes what the block added, if it ends well. It may raise `TargetNotEmpty` first.
 
     `origin` is a digest of what arrives, by which a second run knows that the first one finished.
+    `theirs_at` is a time at which the thread was its owner's. A later erasure raises `OwnerErased`.
     """
     claim = new_id()
 
@@ -177,6 +192,7 @@ async def staged(
         staging = Staging(context, control)
         yield staging
         await staging.flush()
+        await _require_welcome(context, staging, theirs_at)
         ended = await generations.amend(context, thread, if_ours(publish))
         if ended.generation != control.generation or ended.is_staging:
             raise OvertakenError(thread)
@@ -192,6 +208,27 @@ async def staged(
         ):  # whatever went wrong, the rival's sweep explains it
             raise OvertakenError(thread) from error
         raise
+
+
+async def _require_welcome(context: Context, staging: Staging, theirs_at: int | None) -> None:
+    state, owner = (
+        ThreadState(replace(staging.control, is_staging=False), staging.root),
+        staging.root.owner,
+    )
+    if owner is None and context.settings.owner_key:
+        named = await state.owner_in_metadata(context)
+        owner = owner_digest(named.owner) if named and named.owner else None
+    await require_welcome(context, state.thread, owner, theirs_at)
+
+
+async def require_welcome(
+    context: Context, thread: Thread, owner: str | None, theirs_at: int | None
+) -> None:
+    """Step 5, for an owner's digest. A caller may ask early too, to save writing the rows."""
+    if context.owner is not None and owner != owner_digest(context.owner):
+        raise not_theirs(thread)
+    if owner and theirs_at is not None and await was_erased(context, owner, theirs_at):
+        raise OwnerErased
 
 
 async def _claim(

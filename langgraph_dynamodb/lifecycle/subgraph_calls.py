@@ -14,7 +14,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 
-from ..checkpoints.tuples import metadata_of
+from ..content.metadata import metadata_of
 from ..format import expiry
 from ..format.keys import Address, is_one_call, metas_of
 from ..format.rows import Meta

@@ -23,6 +23,7 @@ from ..format.keys import Address, Thread
 from ..format.rows import Control, Meta
 from ..operation.context import Context
 from ..thread import generations
+from .belongings import Belongings
 from .source import SourceSaver
 
 _MARKED = "migration:"  # the first release wrote "migration", with no mark
@@ -35,9 +36,10 @@ async def origin_of(
 ) -> str:
     """Covers the root's latest checkpoint, and the newest of all, which may be a subgraph's."""
     latest = await source.get(thread_id)
-    namespace, newest_id = max(checkpoints, key=lambda names: names[1])
+    namespace, newest_id = max(checkpoints, key=lambda names: names[1], default=("", ""))
     newest = await source.get(thread_id, namespace, newest_id) if namespace else None
-    text = repr([_outline(latest), _outline(newest)])
+    belongings = await source.belongings(thread_id)
+    text = repr([_outline(latest), _outline(newest), *[belongings] * (belongings != Belongings())])
     return _MARKED + hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, DeltaChannelHistory
 
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, ThreadOwnerError
+from ..format.owners import owner_in
 from ..langgraph_internals.types import Transcript, TranscriptRef
+from ..operation.context import Context, reached
 from ..runtime.concurrency import apart
+from ..runtime.ids import new_id
 from .aws_saver import made_strict
+from .belongings import Belongings, belongings_of, every_thread_id
 
 T = TypeVar("T")
 
@@ -23,9 +28,42 @@ class SourceSaver:
     """
 
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
-        self.saver: BaseCheckpointSaver[Any] = made_strict(saver)
+        given: Any = saver
+        settings = getattr(getattr(given, "_runner", None), "own_settings", None)
+        self._ours: Any = settings and (given if settings.owner else given.scoped(trusted=True))
+        self.saver: BaseCheckpointSaver[Any] = made_strict(self._ours or saver)
+
+    async def belongings(self, thread_id: Any) -> Belongings:
+        if self._ours is None:
+            return Belongings()
+        found: Belongings = await apart(
+            self._ours._runner.on(thread_id).call, belongings_of, thread_id
+        )
+        return found
+
+    async def owner_in_metadata(
+        self, thread_id: Any, checkpoints: Sequence[tuple[str, str]], owner_key: str | None
+    ) -> str | None:
+        """The first owner sticks, so the oldest root checkpoint that names one decides."""
+        for namespace, checkpoint_id in checkpoints if owner_key else ():
+            found = None if namespace else await self.get(thread_id, "", checkpoint_id)
+            if found and (owner := owner_in(found.metadata, owner_key)):
+                return owner
+        return None
+
+    async def leads_to(self) -> list[Context]:
+        """The contexts of the savers of ours that a read reaches, behind whatever wrappers."""
+        token = reached.set(contexts := list[Context]())
+        try:
+            with suppress(ThreadOwnerError):
+                await self.get(f"probe-{new_id()}")
+        finally:
+            reached.reset(token)
+        return contexts
 
     async def thread_ids(self) -> list[Any]:
+        if self._ours:  # these include the threads that have only labels, or are damaged
+            return await apart(lambda: [*self._ours._runner.iterate(every_thread_id)])
         try:
             return await self._distinct(None, lambda found: found["thread_id"])
         except (ValueError, TypeError, KeyError) as error:

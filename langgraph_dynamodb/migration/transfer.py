@@ -12,7 +12,6 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple, PendingWrite
 
-from ..checkpoints.arguments import owner_in
 from ..content import blobs, lineage
 from ..content.chains import Chains
 from ..content.lineage import Prepared
@@ -35,22 +34,29 @@ from ..runtime import clock
 from ..runtime.concurrency import batches
 from ..runtime.ids import new_id
 from ..thread.heads import details
+from .belongings import Belongings
 from .source import SourceSaver
 
 
 class Transfer:
     def __init__(
-        self, context: Context, source: SourceSaver, thread_id: Any, staging: Staging
+        self,
+        context: Context,
+        source: SourceSaver,
+        thread_id: Any,
+        staging: Staging,
+        belongings: Belongings,
     ) -> None:
         self._context, self._source, self._thread_id = context, source, thread_id
         self._staging, self._thread = staging, staging.control.thread
         self._metas: dict[Address, Meta] = {}
         self._last: tuple[Address, State] | None = None
         self._ends: dict[tuple[str, str], int] = {}
-        self._owner: str | None = None  # the first that a root checkpoint's metadata names
+        self._belongings = belongings
         self._written = 0  # a sum of digests, so that order does not matter
 
     async def run(self, checkpoints: Sequence[tuple[str, str]]) -> None:
+        self._staging.go_by_lifetime(Head(self._thread, "", lifetime=self._belongings.lifetime))
         for namespace, checkpoint_id in checkpoints:
             if (found := await self._source.get(self._thread_id, namespace, checkpoint_id)) is None:
                 raise Stale(self._thread)
@@ -58,8 +64,10 @@ class Transfer:
             await self._add(Address(self._thread, *names), found)
         for (namespace, name), last in self._ends.items():
             await self._staging.add(TranscriptEnd(self._thread, namespace, name, 0, last))
-        for namespace, greatest_id in dict(checkpoints).items():
-            head = await self._head(namespace, greatest_id)
+        heads = {name: await self._head(name, last) for name, last in dict(checkpoints).items()}
+        if self._belongings != Belongings() or not heads:
+            heads.setdefault("", Head(self._thread, ""))
+        for namespace, head in heads.items():
             for row in [head] if namespace else await self._root_rows(head):
                 await self._staging.add(row)
         await self._staging.flush()
@@ -78,20 +86,25 @@ class Transfer:
         return Head(self._thread, namespace, greatest_id=greatest_id).naming(self._metas[address])
 
     async def _root_rows(self, head: Head) -> list[CopiedRow]:
-        times = [meta.created for meta in self._metas.values()]
-        head = replace(head, created=min(times))
-        if self._owner is None:
+        given, said = self._belongings, self._belongings.details
+        times = [meta.created for meta in self._metas.values()] or [given.created or 0]
+        head = replace(
+            head,
+            created=given.created or min(times),
+            lifetime=given.lifetime,
+            is_disowned=given.is_disowned,
+        )
+        if said == Details() and head.address:
             return [head]
-        sealed = await asyncio.to_thread(labels.seal, self._context.codec, Details(self._owner))
+        sealed = await asyncio.to_thread(labels.seal, self._context.codec, said)
         row = Labels(self._thread, 0, new_id(), sealed, max(times))
+        head = replace(head, labels=row.put)
         return [
-            details.owned_by(replace(head, labels=row.put, active=max(times)), self._owner),
+            details.owned_by(replace(head, active=max(times)), said.owner) if said.owner else head,
             row,
         ]
 
     async def _add(self, address: Address, found: CheckpointTuple) -> None:
-        if (key := self._context.settings.owner_key) and not (self._owner or address.namespace):
-            self._owner = owner_in(found.metadata, key)
         prepared = await self._prepare(address, found)
         meta, payload = prepared.rows(prepared.encoded.sealed.blob)
         pending = found.pending_writes or []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ..aws.bucket import Bucket
@@ -13,6 +14,9 @@ from ..settings import Settings
 from .cache import Cache, KnownCheckpoint
 from .run import HeldLease, Run
 
+# If a list is set, each operation adds its context, so a caller can tell where a wrapper leads.
+reached: ContextVar[list[Context] | None] = ContextVar("reached", default=None)
+
 
 @dataclass(frozen=True)
 class Context:
@@ -22,12 +26,19 @@ class Context:
     codec: Codec
     cache: Cache
     has_fallback: bool  # another saver may hold the same threads
-    owner: str | None = None  # whom the call's config names. None is the application itself.
+    owner: str | None = None  # whom the call is made for. None is the application itself.
+    owner_as_given: object = None  # the same, which may be a number or a UUID
     run: Run | None = None  # the one that is making this call
     lease: HeldLease | None = None  # under which it writes: see `fence.under_lease`
 
     def thread(self, thread_id: object) -> Thread:
         return Thread.named(self.settings.key_prefix, thread_id)
+
+    @property
+    def owner_entry(self) -> dict[str, object]:
+        """What the configs that the saver returns carry, so that they can be used again."""
+        key = self.settings.owner_key
+        return {key: self.owner_as_given} if key and self.owner else {}
 
     def known(self, address: Address) -> KnownCheckpoint:
         """What the calling run knows of a checkpoint. Outside a run, the cache has to do."""

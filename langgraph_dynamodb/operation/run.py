@@ -60,6 +60,7 @@ class Run:
     caller: Caller
     loop: GraphLoop | None = None  # only while a run of the kind "graph" lasts
     outer: tuple[Run, ...] = ()  # the runs in whose nodes it was started
+    owner: object = None  # as it was given
     run_id: str | None = None  # a digest of the config's, by which it can be rolled back
     is_unmarked: bool = False  # a wrapper rebuilds its configs, so they do not carry it
 
@@ -67,7 +68,6 @@ class Run:
     has_begun: bool = False
     found: Head | None = None  # the root HEAD row
     generation: int = 0  # it ends if the thread is deleted
-    erased_at: int | None = None  # when its owner had last been erased
     known: dict[Address, KnownCheckpoint] = field(default_factory=dict)
 
     # Its lease, and what each of its writes to the root HEAD row says.
@@ -87,7 +87,7 @@ class Run:
     breakpoint: Address | None = None  # the root checkpoint at which it has noted one
     is_listed: bool = False  # it has moved the thread to the top of its owner's listing
     is_ending: bool = False  # its last put has begun, or it has paused, so no put will follow
-    is_erased: bool = False  # its owner was erased before the thread had become theirs
+    has_claimed: bool = False  # it has made the thread its owner's
 
     error: DynamoDBSaverError | None = None  # why it may store nothing more
     end: asyncio.Task[None] | None = None

@@ -20,6 +20,7 @@ from ..runtime import clock
 from ..settings import Settings
 from ..thread import fence, heads, lease
 from ..thread.heads import changes
+from ..thread.state import require_own
 from .waiting import Patience
 
 logger = logging.getLogger("langgraph_dynamodb")
@@ -35,6 +36,7 @@ async def acquire_lease(
 ) -> None:
     """The caller releases the lease, also if this raises."""
     wanted = None if if_version is None else checked_text("if_version", if_version)
+    await require_own(context, [block.thread])
     async with block.turn:  # a release that comes early waits for what is under way
         await _take(context, block, Patience(checked_seconds("wait_seconds", wait_seconds, 0)))
     # Only now, since the thread can change while this waits for it.

@@ -10,7 +10,7 @@ from ..operation.retry import Stale, retry_on_change
 from ..runtime import clock
 from ..runtime.ids import new_id
 from ..thread import fence, lease
-from ..thread.state import ThreadState
+from ..thread.state import ThreadState, require_own
 from .waiting import holder_here
 
 
@@ -18,6 +18,7 @@ async def cancel(context: Context, thread_id: object) -> bool:
     """A stalled thread counts too: it becomes a stopped one, which no worker resumes."""
     thread = context.thread(thread_id)
     sent: Head | None = None
+    await require_own(context, [thread])
 
     async def attempt(_: bool) -> bool:
         nonlocal sent

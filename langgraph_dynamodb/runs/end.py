@@ -1,7 +1,8 @@
 """Ends a run, just before its `invoke` or `stream` returns or raises.
 
-1. Let the writes that have begun land. If the run was stopped, refuse any later one. A wrapper may
-   have held back those of any other, which are stored unless another run has come since.
+1. Let the writes that have begun land, and refuse any later one, such as that of a node which
+   outlives the run. Only if none has come at all may a wrapper be holding them back. Those are
+   stored later, unless another run has come since.
 2. Note a static breakpoint, for which LangGraph itself stores nothing.
 3. Give the lease back, and record in the same row how the run ended.
 
@@ -23,11 +24,9 @@ from ..errors import DynamoDBSaverError, RunCancelledError, ThreadDeletedError, 
 from ..format.keys import Address
 from ..format.rows import Head, Outcome
 from ..langgraph_internals.loops import Ending
-from ..lifecycle import deletion
 from ..operation.context import Context
 from ..operation.run import HeldLease, Run
 from ..thread import lease
-from ..thread.state import ThreadState
 from ..thread.sweep import require_alive
 
 logger = logging.getLogger("langgraph_dynamodb")
@@ -52,12 +51,13 @@ async def _end(context: Context, run: Run, ending: Ending, by: Run | None) -> No
         context = replace(context, table=context.table.hurried())
     at = run.loop.checkpoint_id if run.loop else None
     address = Address(run.thread, "", at or "")
+    is_held_back = ending != "stopped" and not run.has_written
     if run.loop and run.loop.has_run_nodes and run.loop.stores_each_step:
         run.has_written = True  # a node that was cut short counts as work on the thread
     was_stopped, run.loop = run.error is not None, None
-    if ending == "stopped":
+    if not is_held_back:
         run.error = run.error or RunCancelledError(
-            f"This run on thread {brief(run.thread.id)} was stopped, or its caller has begun "
+            f"This run on thread {brief(run.thread.id)} has ended, or its caller has begun "
             "another. It stores no more."
         )
     while calls := run.calls - {asyncio.current_task()}:
@@ -68,10 +68,6 @@ async def _end(context: Context, run: Run, ending: Ending, by: Run | None) -> No
                 await _settle_breakpoint(context, run, ending, address)
         finally:
             await _give_back(context, run, held, ending, at)
-        if run.is_erased:
-            root = (await ThreadState.load(context, run.thread)).root
-            if not (root.greatest_id or root.labels):  # all that the thread holds is this run's
-                await deletion.delete(context, run.thread)
     except ThreadDeletedError:
         pass
     except DynamoDBSaverError as error:
@@ -135,6 +131,9 @@ def _as_ended(context: Context, run: Run, ending: Ending, at: str | None, root: 
         return replace(root, outcome=None, stalls=0, is_finished=root.checkpoint_id is not None)
     if ending == "paused" and is_at_head:
         return replace(listed_first(context, root), outcome=None, stalls=0, is_finished=False)
+    is_unused = not (run.has_written or root.greatest_id or root.created or unfenced)
+    if run.has_claimed and is_unused and ending in ("error", "stopped"):
+        return replace(root, owner=None, labels=None)
     has_moved = root.checkpoint_id != found.checkpoint_id
     if not (has_moved or (is_at_head and run.has_written)):  # the thread stays as it was
         earlier = root.earlier if run.has_written else found.earlier

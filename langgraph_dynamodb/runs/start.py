@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -11,15 +12,16 @@ from ..checkpoints.arguments import locate
 from ..checkpoints.tuples import assemble, note_read, read_tuple
 from ..checkpoints.writing import conflicts
 from ..checkpoints.writing.put_writes import note_breakpoint
-from ..checkpoints.writing.root_head import erased_at
 from ..errors import CorruptDataError
+from ..format.keys import Thread
 from ..format.writes import BREAKPOINT
 from ..operation.context import Context
+from ..operation.retry import retry_on_change
 from ..operation.run import Run
-from ..runtime import loop
-from ..runtime.concurrency import both
-from ..thread import fence, lease
+from ..runtime import clock, loop
+from ..thread import fence, heads, lease
 from ..thread.commit import tasks_of
+from ..thread.heads import changes, details
 from ..thread.state import ThreadState
 from . import waiting
 from .end import end_run
@@ -28,14 +30,7 @@ from .taking import Taking
 
 async def start_run(context: Context, run: Run, config: RunnableConfig) -> CheckpointTuple | None:
     thread, namespace, named = locate(context, config)
-    cached = ThreadState.cached(context, thread)
-    reading = _read(context, run, namespace, named)
-    if context.owner and not (cached and cached.root.owner):
-        found, run.erased_at = await both(reading, erased_at(context, context.owner))
-    else:
-        found = await reading
-        if context.owner and not (run.found and run.found.owner):
-            run.erased_at = await erased_at(context, context.owner)
+    found = await _read(context, run, namespace, named)
     if named and found is None and run.kind != "nested":
         raise conflicts.no_such_checkpoint(thread)
     if run.loop and run.loop.resumes and run.loop.stores_each_step and not named:
@@ -86,11 +81,28 @@ async def _read(
 async def _read_with_no_lease(
     context: Context, run: Run, namespace: str, named: str | None
 ) -> CheckpointTuple | None:
+    if context.owner and run.kind != "edit":
+        await retry_on_change(partial(_claim, context, run.thread))
     found = await read_tuple(context, run.thread, namespace, named)
     state = await ThreadState.recall(context, run.thread)
     read = [known.meta.generation for known in run.known.values() if known.meta]
     run.found, run.generation = state.root, max(read, default=state.generation)
     return found
+
+
+async def _claim(context: Context, thread: Thread, skip_cache: bool) -> None:
+    cached = None if skip_cache else ThreadState.cached(context, thread)
+    if cached and cached.root.is_visible(clock.now()):
+        return
+    found = await heads.read(context, thread, "")
+    root, changed = await details.claimed(context, found.head)
+    if root != found.head:
+        found.state.require_unclaimed()
+        old, generation = await changes.to_build_on(context, found), found.state.generation
+        is_open = found.state.is_still_open(generation)
+        await changes.store(
+            context, old, replace(root, generation=generation), is_open, changed=changed
+        )
 
 
 async def _end_own_stream(context: Context, run: Run) -> None:

@@ -28,7 +28,7 @@ from ..runtime import clock
 from ..runtime.concurrency import both
 from ..thread import fence, heads, lease
 from ..thread.commit import tasks_of
-from ..thread.heads import changes
+from ..thread.heads import changes, details
 from ..thread.state import ThreadState
 from ..thread.sweep import require_alive
 from ..thread.takeover import take_over
@@ -163,8 +163,13 @@ class Taking:
             before = run.found.outcome, root.stalls, root.active
             root = replace(root, earlier=Earlier(run.run_id, *before) if run.run_id else None)
         run.outcome = root.outcome
+        try:
+            root, changed = await details.claimed(context, root)
+        except Stale:
+            return None
+        root, run.has_claimed = lease.extended(held, root), changed is not None
         async with held.turn:
-            stored = await lease.try_to_store(context, state.root, root)
+            stored = await lease.try_to_store(context, state.root, root, changed)
         context.table.client.usage.stalls += (
             bool(stored) and state.root.stalls_at(now) > state.root.stalls
         )

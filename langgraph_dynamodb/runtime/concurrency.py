@@ -82,6 +82,29 @@ async def each_to_its_end(work: Callable[[A], Awaitable[B]], things: Iterable[A]
     return cast(list[B], results)
 
 
+async def each_despite(
+    errors: tuple[type[Exception], ...],
+    work: Callable[[A], Awaitable[object]],
+    things: Iterable[A],
+    width: int = WIDTH,
+) -> None:
+    """As `each`, but after one of these errors the rest is still done. The first is then raised."""
+    failures: list[Exception] = []
+
+    async def noting_failure(thing: A) -> None:
+        try:
+            await work(thing)
+        except errors as failure:
+            failures.append(failure)
+
+    await each(noting_failure, things, width)
+    if len(failures) > 1:
+        failures[0].add_note(f"{len(failures) - 1:,} more failed.")
+    if failures:
+        failures[0].add_note("The work on all the others was done.")
+        raise failures[0]
+
+
 async def apart(work: Callable[..., A], /, *args: Any, **kwargs: Any) -> A:
     """Runs the user's code in a new thread.
 

@@ -20,9 +20,11 @@ from functools import partial
 
 from ..aws.expressions import written_by
 from ..aws.failures import ConditionError
+from ..aws.table import Delete
 from ..errors import DynamoDBSaverError
 from ..format.expiry import DAY
-from ..format.rows import Head, Lease
+from ..format.labels import Details
+from ..format.rows import Head, Lease, Member
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..operation.run import HeldLease
@@ -35,15 +37,17 @@ RUN_SECONDS = 30
 _LONGEST_PAUSE = 1.0  # between two looks at whether a renewal is due, which cost no request
 
 
-async def try_to_store(context: Context, old: Head, new: Head) -> Head | None:
+async def try_to_store(
+    context: Context, old: Head, new: Head, changed: Details | None = None
+) -> Head | None:
     """None if the row is no longer `old`, which may be the work of an earlier attempt at this."""
-    row, actions = await changes.in_place_of(context, old, new)
     try:
+        row, actions = await changes.in_place_of(context, old, new, changed)
         if len(actions) == 1:
             await context.table.put(row, written_by(old.put), settle=True)
         else:
             await context.table.transact(actions)
-    except ConditionError:
+    except (ConditionError, Stale):
         return None
     return context.cache.note_head(row)
 
@@ -61,7 +65,7 @@ def extended(lease: HeldLease, root: Head) -> Head:
     """The row with a whole life for the lease, which DynamoDB's TTL must not cut short."""
     until = int((clock.now() + lease.seconds) * 1000) if lease.seconds else 0
     ttl = root.ttl and max(root.ttl, until // 1000 + 1)
-    if not (root.greatest_id or root.labels):
+    if not (root.greatest_id or root.labels or root.owner):
         ttl = int(clock.now() + lease.seconds) + DAY
     return replace(root, ttl=ttl, lease=root.lease and root.lease._replace(until=until))
 
@@ -109,9 +113,7 @@ async def change_if_ours(
             return state
         new = change(state.root)
         if not (new.lease or new.greatest_id or new.labels or new.unfenced):
-            if not await context.table.delete(new.key, written_by(state.root.put)):
-                raise Stale(lease.thread)
-            context.cache.note_head(Head(lease.thread, ""))
+            await _remove(context, state.root)
         elif (stored := await try_to_store(context, state.root, new)) is None:
             raise Stale(lease.thread)
         else:
@@ -123,6 +125,23 @@ async def change_if_ours(
 
     async with lease.turn:
         return await retry_on_change(attempt)
+
+
+async def _remove(context: Context, root: Head) -> None:
+    """Removes a row that holds only a lease, and the owner whom its run had given the thread."""
+    as_read = written_by(root.put)
+    if (member := Member.of(root)) is None:
+        is_done = await context.table.delete(root.key, as_read)
+    else:
+        rows = Delete(root.key, as_read), Delete(root.thread.labels_key), Delete(member.key)
+        try:
+            await context.table.transact(rows)
+            is_done = True
+        except ConditionError:
+            is_done = False
+    if not is_done:
+        raise Stale(root.thread)
+    context.cache.note_head(Head(root.thread, ""))
 
 
 async def give_back(

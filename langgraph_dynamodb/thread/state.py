@@ -4,25 +4,36 @@ An attempt loads this once, and asks it which rows count, whether the caller may
 a write must check. `heads.Namespace` adds one namespace's HEAD row, and tells the latest
 checkpoint.
 
-Invariant: a call that names an owner gets nothing from a thread that has another. Every read ends
-with a batch that fetches these two rows, and `ThreadState.for_caller` checks the owner before the
-read can return. A root put is conditional on the HEAD row that it checked. Other writes go by the
-row that their run read, so after a handover they stop at the next root put.
+Invariant: a call that is made for an owner gets nothing from a thread that is not theirs. Every
+read ends with a batch that fetches these two rows, and `ThreadState.for_caller` checks the owner
+before the read can return. A root put is conditional on the HEAD row that it checked. Other writes
+go by the row that their run read, so after a handover they stop at the next root put.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..aws.expressions import ABSENT, compare, lacks
 from ..aws.table import Check, Rows
+from ..content.metadata import metadata_of
 from ..errors import ThreadBusyError, ThreadOwnerError, brief
 from ..format import expiry
-from ..format.keys import Key, Thread, owner_digest
-from ..format.rows import Control, Head, Meta, SweptRow
+from ..format.keys import TICKS_PER_SECOND, Key, Thread, metas_of, owner_digest
+from ..format.owners import owner_in
+from ..format.rows import Control, Erasure, Head, Meta, SweptRow
+from ..format.rows.owners import erasure_key
 from ..operation.context import Context
 from ..runtime import clock
+from ..runtime.concurrency import each
 from . import generations
+
+
+class NamedOwner(NamedTuple):
+    owner: str | None
+    is_erased: bool = False  # since the checkpoint that names them was stored
 
 
 @dataclass(frozen=True)
@@ -36,17 +47,18 @@ class ThreadState:
         return [thread.control_key, thread.root_key]
 
     @classmethod
-    def for_caller(cls, context: Context, thread: Thread, rows: Rows) -> ThreadState:
+    async def for_caller(cls, context: Context, thread: Thread, rows: Rows) -> ThreadState:
         """The state that `rows` show. It raises unless the caller may come in."""
         state = cls.without_root(generations.from_rows(context, thread, rows))
         state = replace(state, root=state.head_of("", rows.get(Head, thread.root_key)))
         context.cache.roots.put(thread, state.root)
-        state.require_owner(context)
+        await state.require_owner(context)
         return state
 
     @classmethod
     async def load(cls, context: Context, thread: Thread) -> ThreadState:
-        return cls.for_caller(context, thread, await context.table.get_many(cls.keys(thread)))
+        rows = await context.table.get_many(cls.keys(thread))
+        return await cls.for_caller(context, thread, rows)
 
     @classmethod
     def without_root(cls, control: Control) -> ThreadState:
@@ -104,14 +116,33 @@ class ThreadState:
     # Who may come in.
 
     def admits(self, context: Context) -> bool:
-        return context.owner is None or self.root.owner in (None, owner_digest(context.owner))
+        """Whether the root HEAD row alone shows that the caller may come in."""
+        return context.owner is None or self.root.owner == owner_digest(context.owner)
 
-    def require_owner(self, context: Context) -> None:
-        if not self.admits(context):
-            raise ThreadOwnerError(
-                f"Thread {brief(self.thread.id)} belongs to another owner than the one that the "
-                f"config names as {brief(context.settings.owner_key or '')}."
-            )
+    async def require_owner(self, context: Context) -> None:
+        """A thread that has checkpoints and no owner goes only to the one its metadata names."""
+        if self.admits(context):
+            return
+        if self.root.owner:
+            raise not_theirs(self.thread)
+        claim = await self.owner_in_metadata(context)
+        if claim and (claim.owner != context.owner or claim.is_erased):
+            raise not_theirs(self.thread)
+
+    async def owner_in_metadata(self, context: Context) -> NamedOwner | None:
+        """None if the thread shows no checkpoint. The first owner sticks, so the oldest decides."""
+        found, key = None, context.settings.owner_key
+        async for meta in context.table.rows(Meta, metas_of(self.thread), first_page=4):
+            if self.shows(meta):
+                found = NamedOwner(None)
+                if self.root.is_disowned or key is None:
+                    break
+                if owner := owner_in(await metadata_of(context, meta), key):
+                    created = meta.created * 1000 // TICKS_PER_SECOND
+                    return NamedOwner(
+                        owner, await was_erased(context, owner_digest(owner), created)
+                    )
+        return found
 
     def require_unclaimed(self) -> None:
         if self.control.claim:
@@ -126,6 +157,31 @@ class ThreadState:
         """For a write that builds on no row: its generation is neither ended nor claimed."""
         is_open = ABSENT | (compare("gen", "<=", generation) & lacks("claim"))
         return Check(self.thread.control_key, is_open)
+
+
+def not_theirs(thread: Thread) -> ThreadOwnerError:
+    return ThreadOwnerError(
+        f"Thread {brief(thread.id)} does not belong to the owner whom this call is made for.",
+        remedy="To give it to them, the application calls update_thread with owner.",
+    )
+
+
+async def was_erased(context: Context, owner: str, since: int) -> bool:
+    """Whether the owner with this digest was erased at or after this time, in milliseconds."""
+    row = await context.table.get(Erasure, erasure_key(context.settings.key_prefix, owner))
+    return row is not None and row.at >= since
+
+
+async def require_own(context: Context, threads: Iterable[Thread]) -> None:
+    """For a method that takes bare ids: on an owner's view, raises unless each is theirs or new."""
+
+    async def check(thread: Thread) -> None:
+        root = (await ThreadState.load(context, thread)).root
+        if root.owner is None and root.checkpoint_id is None and root.is_listed(clock.now()):
+            raise not_theirs(thread)  # it has labels, and only a run can make it someone's
+
+    if context.owner is not None:
+        await each(check, threads)
 
 
 def with_thread_ttl(context: Context, root: Head) -> Context:

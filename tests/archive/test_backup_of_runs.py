@@ -69,7 +69,9 @@ def test_a_late_write_of_a_run_that_lost_its_lease_is_in_no_backup(world, saver,
 @pytest.mark.parametrize("index", [None, "recent"])
 @pytest.mark.parametrize("text", ["hi", "pay"])
 def test_a_lease_does_not_make_the_next_backup_copy_the_thread(world, folder, index, text):
-    saver = world.saver(index_name=index, owner_key="user_id", ttl_seconds=3600)
+    saver = world.saver(index_name=index, owner_key="user_id", ttl_seconds=3600).scoped(
+        trusted=True
+    )
     say(chat(saver), text, thread(user_id="ada"))
 
     def copied():

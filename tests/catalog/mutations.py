@@ -1,9 +1,50 @@
 """The cases of `tests/mutations.py` for owners, labels, versions, erasure and own TTLs."""
 
 CATALOG_MUTATIONS = {
-    "a first run's look at its owner's erasure": (
-        "checkpoints/writing/root_head.py",
-        ("changed, checks)", "changed)"),
+    "refusing a config with no owner": (
+        "catalog/owner_of_call.py",
+        (" or settings.is_trusted:", " or True:"),
+        "catalog/test_closed_owners.py::test_a_config_that_names_no_owner_is_refused",
+    ),
+    "confining bare ids": (
+        "thread/state.py",
+        ("        await each(check, threads)", "        pass"),
+        "catalog/test_closed_owners.py::test_no_method_of_another_owners_view_reaches_a_thread",
+    ),
+    "the owner in the metadata": (
+        "thread/state.py",
+        ("if claim and (", "if False and ("),
+        "catalog/test_closed_owners.py::test_a_thread_with_no_owner_goes_only_to_whom_its_metadata_names",
+    ),
+    "the look at an erasure before a thread is published": (
+        "lifecycle/staging.py",
+        ("        await _require_welcome(context, staging, theirs_at)\n", ""),
+        "catalog/test_erasure.py::test_a_thread_that_is_on_its_way_during_an_erasure_never_arrives",
+    ),
+    "an erased owner's older threads": (
+        "lifecycle/staging.py",
+        ("if owner and theirs_at is not None and", "if False and"),
+        "catalog/test_erasure.py::test_nothing_from_before_an_erasure_arrives_however_late",
+    ),
+    "a copy's last look at its source": (
+        "lifecycle/copy.py",
+        ("await found.require_not_ended()", "pass"),
+        "catalog/test_erasure.py::test_a_thread_that_is_on_its_way_during_an_erasure_never_arrives",
+    ),
+    "listing past a damaged thread": (
+        "catalog/summaries.py",
+        (
+            "        return await each(partial(_describe_or_warn, context), threads)",
+            "        raise",
+        ),
+        "catalog/test_damage.py::test_listings_show_the_others",
+    ),
+    "making a thread its owner's as its first run begins": (
+        "thread/heads/details.py",
+        (
+            "    if context.owner is None:\n        return root, None",
+            "    if True:\n        return root, None",
+        ),
         "catalog/test_erasure.py::test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile",
     ),
     "a pausing write's look at the generation": (
@@ -13,7 +54,7 @@ CATALOG_MUTATIONS = {
     ),
     "the check of the owner": (
         "thread/state.py",
-        ("        state.require_owner(context)\n", ""),
+        ("        await state.require_owner(context)\n", ""),
         "catalog/test_owners.py::test_another_owner_can_neither_read_nor_write",
     ),
     "refusing to label a deleted thread": (

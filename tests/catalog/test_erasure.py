@@ -1,5 +1,7 @@
 import base64
+import itertools
 import re
+from contextlib import suppress
 
 import pytest
 import zstandard
@@ -7,7 +9,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
-from langgraph_dynamodb import ThreadDeletedError
+from langgraph_dynamodb import ArchiveError, ThreadBusyError, ThreadDeletedError, ThreadOwnerError
 from langgraph_dynamodb.format import codec
 from tests.support import wire as faults
 from tests.support.graphs import chat, chat_state, dialogue, nested, noise, said, say, thread
@@ -38,7 +40,7 @@ def everything(world, archive):
 
 @pytest.fixture
 def saver(world):
-    return world.saver(owner_key="user_id", s3=1000)
+    return world.saver(owner_key="user_id", s3=1000).scoped(trusted=True)
 
 
 @pytest.mark.parametrize("index_name", [None, "recent"])
@@ -159,3 +161,85 @@ async def test_a_backup_of_one_owner_holds_only_their_threads(world, saver, tmp_
     (other := world.saver(world.table + "-b")).restore(tmp_path)
     assert [(one.thread_id, one.owner) for one in other.list_threads()] == [("a", ADA)]
     assert await saver.adelete_owner(ADA) == 1
+
+
+@pytest.mark.parametrize(
+    "way", ["fallback", "migrate_from", "restore", "restore of an unowned copy"]
+)
+def test_nothing_from_before_an_erasure_arrives_however_late(world, clock, tmp_path, way):
+    old = world.saver(key_prefix="old", owner_key=None if "unowned" in way else "user_id")
+    for name, owner in (("t", ADA), ("bob's", "bob")):
+        fill(old, name, owner)
+    old.backup(tmp_path)
+    saver = world.saver(owner_key="user_id", fallback=old if way == "fallback" else None)
+    clock.advance(5)
+    assert saver.delete_owner(ADA) == 0
+    clock.advance(400 * 86_400)
+    world.sweep_rows()
+    if way == "migrate_from":
+        assert (report := saver.migrate_from(old)).moved == report.gone == 1
+    elif way != "fallback":
+        assert [one.reason for one in saver.restore(tmp_path).skipped] == ["deleted"]
+    assert said(chat(saver), thread(user_id=ADA)) == []
+    assert said(chat(saver), thread("bob's", user_id="bob")) == dialogue("secret of bob")
+    assert not [row for row in world.rows("META") if row["PK"]["S"] == "THREAD##t"]
+    say(chat(saver), "anew", thread(user_id=ADA))
+    assert said(chat(saver), thread(user_id=ADA)) == dialogue("anew")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("way", ["copy", "restore", "migration"])
+def test_a_thread_that_is_on_its_way_during_an_erasure_never_arrives(
+    world, saver, wire, tmp_path, way
+):
+    fill(old := saver.scoped(key_prefix="old"), "t", ADA)
+    old.backup(tmp_path)
+    fill(saver, "source", ADA)
+    bring = {
+        "copy": lambda host: host.copy_thread("source", "t"),
+        "restore": lambda host: host.restore(tmp_path),
+        "migration": lambda host: host.migrate_from(old),
+    }[way]
+    thaw = world.freeze()
+    for skip in itertools.count():
+        hit = wire.inject(faults.before(lambda: world.saver(s3=1000).delete_owner(ADA)), skip=skip)
+        with suppress(ThreadBusyError, ArchiveError):
+            bring(world.saver(owner_key="user_id", s3=1000))
+        wire.heal()
+        if not hit:
+            assert skip > 8
+            return
+        assert list(saver.list_threads()) == [], skip
+        thaw()
+
+
+def test_a_thread_from_before_owner_key_is_closed_to_its_erased_owner(world, saver):
+    fill(world.saver(), "t", ADA)
+    saver.delete_owner(ADA)
+    with pytest.raises(ThreadOwnerError):
+        said(chat(saver), thread(user_id=ADA))
+    (named,) = saver.rewrite().skipped
+    assert "has been erased" in named.message
+    assert list(saver.list_threads(owner=ADA)) == []
+
+
+def test_what_outlives_a_long_ttl_is_still_erased(world, clock):
+    year = 365 * 86_400
+    fill(saver := world.saver(owner_key="user_id", s3=1000, ttl_seconds=year), "t", ADA)
+    clock.now = int(world.rows("HEAD")[0]["ttl"]["N"]) + 30 * 86_400
+    world.sweep_rows()
+    assert world.rows("WRITE") and world.objects()
+    saver.delete_owner(ADA)
+    assert world.rows("WRITE") == world.objects() == []
+
+
+@pytest.mark.parametrize("then", ["is deleted", "is deleted and used by another"])
+def test_an_owners_archive_loses_a_thread_that_was_deleted(world, saver, tmp_path, then):
+    fill(saver, "t", ADA)
+    saver.backup(tmp_path, owner=ADA)
+    saver.delete_thread("t")
+    if "another" in then:
+        fill(saver, "t", "bob")
+    assert saver.backup(tmp_path, owner=ADA).erased == 1
+    assert saver.scoped(key_prefix="new").restore(tmp_path).copied == 0

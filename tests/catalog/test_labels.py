@@ -111,7 +111,7 @@ def test_a_title_given_to_an_expired_thread_does_not_replace_its_backup(world, c
 
 @pytest.mark.one_transport
 def test_they_live_exactly_as_long_as_the_thread(world, clock):
-    saver = world.saver(owner_key="user_id", ttl_seconds=100)
+    saver = world.saver(owner_key="user_id", ttl_seconds=100).scoped(trusted=True)
     saver.update_thread("t", labels={"title": "T"})
     for _ in range(5):
         clock.advance(90)

@@ -11,7 +11,7 @@ from tests.support.hosts import clock_off_by
 
 @pytest.fixture(params=[None, "recent"], ids=["scan", "index"])
 def saver(request, world):
-    return world.saver(index_name=request.param, owner_key="user_id")
+    return world.saver(index_name=request.param, owner_key="user_id").scoped(trusted=True)
 
 
 def names(found):

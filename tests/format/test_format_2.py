@@ -36,6 +36,7 @@ FORMAT_3 = {
     "outcome",
     "stalls",
     "earlier",
+    "disowned",
     "adopted",
     "undo",
 }
@@ -45,7 +46,9 @@ THREADS = {"paused", "slow", "forked", "breakpoint", "titled", "half pruned"}
 @pytest.fixture
 def saver(world, clock):
     clock.now, world.table = WRITTEN_AT + 100, TABLE
-    return world.saver(s3=True, serde=encrypted(), owner_key="user_id", index_name="recent")
+    return world.saver(s3=True, serde=encrypted(), owner_key="user_id", index_name="recent").scoped(
+        trusted=True
+    )
 
 
 def test_the_samples_hold_every_kind_and_attribute_and_encode_as_they_were_stored():

@@ -68,7 +68,9 @@ def is_allowed(world, tenant, call):
 
 def test_it_allows_a_tenants_requests_and_none_of_anothers(world, wire):
     s3 = world.offload(prefix="tenants/acme")
-    saver = world.saver(s3=s3, index_name="recent", owner_key="user_id").scoped(key_prefix="acme")
+    saver = world.saver(s3=s3, index_name="recent", owner_key="user_id").scoped(
+        key_prefix="acme", trusted=True
+    )
     store = world.store(s3=s3, key_prefix="acme")
     wire.take()
 

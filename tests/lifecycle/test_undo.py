@@ -20,7 +20,7 @@ def everything(saver):
 
 @pytest.fixture(params=[None, "recent"])
 def saver(world, request):
-    return world.saver(index_name=request.param, owner_key="user_id")
+    return world.saver(index_name=request.param, owner_key="user_id").scoped(trusted=True)
 
 
 def twice(_):

@@ -144,3 +144,22 @@ def test_the_finished_tasks_of_a_dead_run_do_not_run_again(world, saver, zombie)
     until(lambda: saver.get_tuple(thread()).pending_writes)
     assert graph(saver, gate).invoke(None, thread())["log"] == ["quick", "slow"]
     assert (type(wake()), ran) == (ThreadChangedError, [1])
+
+
+async def test_a_node_that_outlives_its_failed_run_stores_nothing(world, saver):
+    gate, errors = Gate(), []
+
+    def left(_):
+        try:
+            steps(True, logs("late", gate)).invoke({})
+        except ThreadChangedError as error:
+            errors.append(error)
+
+    graph = StateGraph(Log).add_node(left).add_node("right", lambda _: gate.reached() or 1 / 0)
+    app = graph.add_edge(START, "left").add_edge(START, "right").compile(saver)
+    with pytest.raises(ZeroDivisionError):
+        await app.ainvoke({}, thread(), durability="exit")
+    rows = world.rows()
+    gate.open()
+    until(lambda: errors)
+    assert world.rows() == rows

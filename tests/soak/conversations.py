@@ -91,8 +91,8 @@ class Product:
         self.catalogue = chaos.catalogue(self.late)
         self.shared = {"s3": 2500, "serde": encrypted()}
         strict = self.shared | {"on_conflict": "raise", "owner_key": "user_id"}
-        self.savers = [world.saver(**strict, **host.options) for host in HOSTS]
-        self.auditor = world.saver(**strict, cache_bytes=0)
+        self.savers = [world.saver(**strict, **host.options).scoped(trusted=True) for host in HOSTS]
+        self.auditor = world.saver(**strict, cache_bytes=0).scoped(trusted=True)
 
     @contextmanager
     def on_a_host(self):

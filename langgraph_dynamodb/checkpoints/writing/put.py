@@ -22,6 +22,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -77,7 +78,9 @@ async def put(
     if not isinstance(metadata, Mapping):
         raise InvalidInputError("metadata must be a dictionary.")
     address = Address(thread, namespace, checked_id("checkpoint's id", checkpoint["id"]))
-    merged = get_checkpoint_metadata(config, metadata)
+    merged: Any = get_checkpoint_metadata(config, metadata)
+    # LangGraph leaves out a UUID and the context, and a migration finds the owner here.
+    merged = dict.fromkeys(context.owner_entry, context.owner) | merged
     if context.run:
         context.run.begin_write()
     draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
@@ -105,7 +108,7 @@ async def put(
     await retry_on_change(attempt)
     if caller:
         await renew(await with_recalled_ttl(context, thread), caller)
-    return config_of(address)
+    return config_of(context, address)
 
 
 async def _parent_kept(context: Context, address: Address) -> str | None:
@@ -179,7 +182,7 @@ class _Put:
             if held and not head.namespace:
                 old, head = lease.after_renewals(context, old), lease.extended(held, head)
             head, for_head = await in_place_of(context, old, head, change.details)
-            checks = *found.checks(fenced), *change.checks
+            checks = found.checks(fenced)
             await commit(context, uploads, meta, [*rows, *for_head, *checks])
             context.cache.note_head(head)
             if run and not head.namespace:

@@ -206,7 +206,7 @@ async def _stamp(context: Context, address: Address) -> _Stamp:
     else:
         rows = await context.table.get_many([address.meta_key, *ThreadState.keys(thread)])
         state, stored = (
-            ThreadState.for_caller(context, thread, rows),
+            await ThreadState.for_caller(context, thread, rows),
             rows.get(Meta, address.meta_key),
         )
         await fence.require_turn(context, state)

@@ -27,6 +27,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from ...content.metadata import metadata_of
 from ...errors import AncestorExpiredError, CorruptDataError, brief
 from ...format import expiry
 from ...format.keys import Address, remembers
@@ -40,7 +41,6 @@ from ...thread.commit import store_write_again
 from ...thread.heads.changes import replace_meta, store_derived
 from ...thread.state import ThreadState, with_recalled_ttl
 from ..arguments import calling_root
-from ..tuples import metadata_of
 from .replacement import store_again
 
 logger = logging.getLogger("langgraph_dynamodb")

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...aws.expressions import ABSENT, equal
-from ...aws.table import Check
-from ...errors import ThreadDeletedError, brief
-from ...format.keys import Address, owner_digest, ticks
+from ...format.keys import Address, ticks
 from ...format.labels import Details
-from ...format.rows import Erasure, Head, Meta
-from ...format.rows.owners import erasure_key
+from ...format.rows import Head, Meta
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...runtime import clock
@@ -27,7 +22,6 @@ _LEAST_PUTS_BETWEEN_PRUNES = 100
 class Change(NamedTuple):
     head: Head  # the row that was found, with any owner and TTL that the put gives it
     details: Details | None = None  # if they change
-    checks: Sequence[Check] = ()
 
 
 async def before_put(context: Context, found: PutContext) -> Change:
@@ -40,27 +34,7 @@ async def before_put(context: Context, found: PutContext) -> Change:
     if head.owner is not None or context.owner is None:
         return Change(head, changed)
     changed = replace(changed or await details.to_change(context, head), owner=context.owner)
-    checks = await _owner_is_not_erased(context, context.owner, look=found.is_from_table)
-    return Change(details.owned_by(head, context.owner), changed, checks)
-
-
-async def erased_at(context: Context, owner: str) -> int | None:
-    key = erasure_key(context.settings.key_prefix, owner_digest(owner))
-    return row.at if (row := await context.table.get(Erasure, key)) else None
-
-
-async def _owner_is_not_erased(context: Context, owner: str, *, look: bool) -> list[Check]:
-    """`delete_owner` cannot find a thread that is not the owner's yet, so the run has to look."""
-    if (run := context.run) is None:
-        return []
-    if look and await erased_at(context, owner) not in (None, run.erased_at):
-        run.is_erased = True
-        run.error = ThreadDeletedError(
-            f"The owner of thread {brief(run.thread.id)} was erased, so this run cannot go on."
-        )
-        raise run.error
-    key = erasure_key(context.settings.key_prefix, owner_digest(owner))
-    return [Check(key, ABSENT | equal("deleted", run.erased_at or 0))]
+    return Change(details.owned_by(head, context.owner), changed)
 
 
 def after_put(context: Context, head: Head, meta: Meta, *, is_finished: bool) -> Head:

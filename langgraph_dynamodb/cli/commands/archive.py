@@ -34,7 +34,9 @@ def backup(
 ) -> None:
     """Bring an archive up to date with the table."""
     with connection.saver() as saver:
-        operation = partial(saver.backup, location, owner=owner, verify=verify)
+        operation = partial(
+            saver.backup, location, owner=... if owner is None else owner, verify=verify
+        )
         report = with_progress("Backing up", operation, threads)
     print_backup(report, as_json)
 

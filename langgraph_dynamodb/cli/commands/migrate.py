@@ -44,6 +44,11 @@ RemoveSource = Annotated[
 
 _PARTITION = "CHECKPOINT_"
 _DIVERGED = "The source has steps of it that are not here. Both copies were left alone."
+_OWNERLESS = "Its metadata names none, so no user can open it. Give it one with `update --owner`."
+_NO_OWNER_KEY = (
+    "If threads have owners, run `rewrite --owner-key KEY`, so that they are listed and erased "
+    "with them. Until then each opens only for the user whom its metadata names."
+)
 _WIDTH, _BATCH = 4, 200
 _OUTCOMES = {
     "moved": "moved, and read back",
@@ -73,22 +78,35 @@ def migrate(
     serde = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
     table = from_table or connection.table
     source = _aws_saver(connection, table, from_bucket, from_prefix, with_key(serde))
+    ownerless: list[str] = []
     with connection.saver(serde) as saver, _source_errors(table):
         ids = [*dict.fromkeys(thread_ids or _scan(source))]
         if remove_source and ids and not dry_run:
             threads = output.count(len(ids), "thread")
             output.confirm(f"Delete {threads} from {table}, each once it has moved?", yes=yes)
-        counts, failed = _move(saver, source, [] if dry_run else ids, remove_source)
+        counts, failed = _move(saver, source, [] if dry_run else ids, remove_source, ownerless)
     if as_json:
         failures = [{"thread_id": name, "error": error} for name, error in failed.items()]
         outcomes = {outcome: counts[outcome] for outcome in _OUTCOMES}
-        output.say_json({"dry_run": dry_run, "threads": len(ids), **outcomes, "failed": failures})
+        output.say_json(
+            {
+                "dry_run": dry_run,
+                "threads": len(ids),
+                **outcomes,
+                "failed": failures,
+                "ownerless": sorted(ownerless),
+            }
+        )
     else:
         found = f"{output.count(len(ids), 'thread')} of table {table}"
         output.say(f"Would migrate {found}." if dry_run else f"Went through {found}.")
         for outcome, words in _OUTCOMES.items():
             if counts[outcome]:
                 output.say(f"{counts[outcome]:>7,}  {words}")
+        for thread_id in sorted(ownerless):
+            output.warn(f"Thread {brief(thread_id)}: {_OWNERLESS}", "No owner")
+        if counts["moved"] and connection.owner_key is None:
+            output.say(_NO_OWNER_KEY)
         for thread_id, error in failed.items():
             output.warn(f"Thread {brief(thread_id)}: {error}", "Not moved", output.BAD)
     if failed or (thread_ids and counts["missing"]):
@@ -154,7 +172,7 @@ def _scan(source: Any) -> dict[str, None]:
 
 
 def _move(
-    saver: DynamoDBSaver, source: Any, ids: list[str], remove_source: bool
+    saver: DynamoDBSaver, source: Any, ids: list[str], remove_source: bool, ownerless: list[str]
 ) -> tuple[Counter[str], dict[str, str]]:
     """Continues past a thread that fails, but stops if DynamoDB or S3 does."""
 
@@ -170,6 +188,7 @@ def _move(
             )
         except Exception as error:  # AWS's saver has no errors of its own
             return exits.explain(error) or type(error).__name__
+        ownerless.extend(report.ownerless)
         return _DIVERGED if report.diverged else {one: getattr(report, one) for one in _OUTCOMES}
 
     counts, failed = Counter[str](), {}

@@ -58,6 +58,7 @@ class Head:
     active: int | None = None  # ticks, when an owned thread's latest run began or paused
     is_finished: bool = False  # the head has no task left, so none is waiting or has failed
     puts: int = 0  # since `keep_last` last pruned the thread
+    is_disowned: bool = False  # it was left with no owner on purpose, whatever its metadata says
     lease: Lease | None = None
     unfenced: int = 0  # runs from this number on did not end cleanly, and may still send writes
     cancelled: str | None = None  # the holder whose lease `cancel` last ended
@@ -82,8 +83,13 @@ class Head:
         return self.checkpoint_id is not None and not self.has_lapsed(now)
 
     def is_listed(self, now: float) -> bool:
-        """Whether the thread has a latest checkpoint, or labels that came without one."""
-        return bool(self.checkpoint_id or self.labels) and not self.has_lapsed(now)
+        """Whether the thread has a latest checkpoint, or was given labels or an owner without one.
+
+        A first run gives the thread its owner too, but no `created` until it stores a checkpoint.
+        """
+        return bool(self.checkpoint_id or (self.labels and self.created)) and not self.has_lapsed(
+            now
+        )
 
     def is_held(self, now: float) -> bool:
         return self.lease is not None and now * 1000 < self.lease.until
@@ -138,7 +144,7 @@ class Head:
         )
 
     def attributes(self) -> Item:
-        of_runs = {
+        added_in_3 = {
             "run": self.run or None,
             "lease": as_json(self.lease),
             "unfenced": self.unfenced or None,
@@ -146,11 +152,12 @@ class Head:
             "outcome": self.outcome,
             "stalls": self.stalls or None,
             "earlier": as_json(self.earlier),
+            "disowned": int(self.is_disowned) or None,
         }
         return {
-            **of_runs,
+            **added_in_3,
             **index_attributes(self.thread, "RUNNING", self.running_since),
-            "format": 3 if any(of_runs.values()) else 2,
+            "format": 3 if any(added_in_3.values()) else 2,
             "gen": self.generation,
             "ns": long_namespace(self.namespace),
             "put": self.put,
@@ -187,6 +194,7 @@ class Head:
             active=read.get("active", int),
             is_finished=bool(read.get("finished", int)),
             puts=read.get("puts", int) or 0,
+            is_disowned=bool(read.get("disowned", int)),
             run=read.get("run", int) or 0,
             lease=_lease(read.json("lease")),
             unfenced=read.get("unfenced", int) or 0,

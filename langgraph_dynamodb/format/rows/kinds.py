@@ -66,7 +66,7 @@ KINDS = (
          "deleted permanent claim filling origin"),
     Kind(Head, "HEAD#", "first", True, "if_ended",
          "checkpoint checkpoint_put greatest owner labels lifetime created active finished puts "
-         "run lease unfenced cancelled outcome stalls earlier"),
+         "run lease unfenced cancelled outcome stalls earlier disowned"),
     Kind(Labels, "LABELS#thread", "if_ended", True, "if_ended", ""),
     Kind(Meta, "META#", "first", True, "if_ended",
          "put_id previous chain values snapshots parent basis base needs writers transcripts "

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..keys import Key, Span, Thread, escape, index_position, owner_partition, unescape
+from ..keys import (
+    TICKS_PER_SECOND,
+    Key,
+    Span,
+    Thread,
+    escape,
+    index_position,
+    owner_partition,
+    unescape,
+)
 from .attributes import Item, Reader, typed
 from .head import Head
 
@@ -55,7 +64,9 @@ class Member:
     def of(cls, root: Head) -> Member | None:
         if root.owner is None:
             return None
-        ttl = root.ttl and root.ttl + MEMBER_GRACE_SECONDS
+        # Pending writes and objects outlive the root HEAD row by less than half of the TTL.
+        life = max(0, (root.ttl or 0) - (root.active or 0) // TICKS_PER_SECOND)
+        ttl = root.ttl and root.ttl + life // 2 + MEMBER_GRACE_SECONDS
         return cls(root.thread, root.owner, root.generation, root.active or 0, ttl)
 
     @property
@@ -80,7 +91,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Erasure:
-    """Tells a backup to erase an owner's threads that have expired, and so left no tombstone."""
+    """Keeps out, for ever, what an owner had before they were erased."""
 
     key_prefix: str
     owner: str  # as a digest

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ...aws.table import Action, Delete, Put
 from ...errors import brief, damaged
-from ...format import labels
+from ...format import expiry, labels
 from ...format.keys import check_can_be_owned, owner_digest, ticks
 from ...format.labels import Details
 from ...format.rows import Head, Labels, Member
@@ -58,9 +58,29 @@ async def begun_anew(context: Context, root: Head) -> tuple[Head, Details]:
 
 def owned_by(root: Head, owner: str | None) -> Head:
     if owner is None:
-        return replace(root, owner=None, active=None)
+        return replace(root, owner=None, active=None, is_disowned=root.checkpoint_id is not None)
     check_can_be_owned(root.thread)
-    return replace(root, owner=owner_digest(owner), active=root.active or ticks(clock.now()))
+    active = root.active or ticks(clock.now())
+    return replace(root, owner=owner_digest(owner), active=active, is_disowned=False)
+
+
+async def claimed(context: Context, root: Head) -> tuple[Head, Details | None]:
+    """The row as a run leaves it when it begins, and the details if they change.
+
+    The thread becomes its owner's before the run stores anything. So no other owner gets in
+    meanwhile, and `delete_owner` finds it.
+    """
+    if context.owner is None:
+        return root, None
+    if not root.is_listed(clock.now()):  # the row must last as long as what a subgraph stores
+        ttl = expiry.row_ttl(root.thread, context.settings.ttl_seconds, clock.now())
+        is_new = not (root.greatest_id or root.labels)
+        root = replace(root, ttl=ttl if is_new else expiry.later(ttl, root.ttl))
+    if root.owner:
+        return root, None
+    return owned_by(root, context.owner), replace(
+        await to_change(context, root), owner=context.owner
+    )
 
 
 async def following(

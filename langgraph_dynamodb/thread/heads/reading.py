@@ -109,7 +109,7 @@ async def from_rows(
     context: Context, thread: Thread, namespace: str, rows: Rows, greatest: Meta | None
 ) -> Namespace:
     """Checks the owner. It also fills the cache, so that a put which follows needs no read."""
-    state = ThreadState.for_caller(context, thread, rows)
+    state = await ThreadState.for_caller(context, thread, rows)
     stored = rows.get(Head, Head(thread, namespace).key)
     found = await Namespace.of(context, state, namespace, stored, greatest)
     if found.is_derived:
