@@ -45,7 +45,7 @@ def saver(world):
 
 @pytest.mark.parametrize("index_name", [None, "recent"])
 def test_nothing_of_an_owner_is_left_after_the_next_backup(world, clock, tmp_path, index_name):
-    saver = world.saver(owner_key="user_id", s3=1000, index_name=index_name)
+    saver = world.saver(owner_key="user_id", s3=1000, index_name=index_name).scoped(trusted=True)
     fill(world.saver(owner_key="user_id", ttl_seconds=10), "expired", ADA)
     fill(world.saver(owner_key="user_id", s3=1000, ttl_seconds=2000), "not yet swept", ADA)
     fill(saver, "a", ADA)
