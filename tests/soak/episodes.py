@@ -9,7 +9,7 @@ import itertools
 import random
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from unittest import mock
@@ -18,7 +18,7 @@ from langgraph_dynamodb import RunCancelledError, StorageError, ThreadBusyError,
 from langgraph_dynamodb.admin.api import Admin
 from langgraph_dynamodb.aws.client import Backoff
 from tests.soak import chaos, machine
-from tests.soak.fleet import Fleet, Worker, until
+from tests.soak.fleet import Fleet, NodeError, Worker, until
 from tests.soak.turns import GATES, Job, View, begins_with, graph, lines_of, result_of
 from tests.soak.worker import recover
 from tests.support.graphs import KINDS, thread
@@ -26,7 +26,15 @@ from tests.support.wire import WRITES
 
 SKEWS = [0, -4, 4, -2, 3]  # seconds: enough to reorder ids, and too little to take a live lease
 PAST_A_LEASE = 45
-FATES = ["cancelled", "dropped", "frozen", "dead", "cut off"]
+STATUS_AFTER = {
+    "cancelled": "stopped",
+    "dropped": "stopped",
+    "frozen": "stalled",
+    "dead": "stalled",
+    "cut off": "error",  # by faults that outlast its retries
+    "failed": "error",  # in a node
+}
+FATES = list(STATUS_AFTER)
 LASTING_FAULTS = ["lost replies", "all applied late", "outage"]
 PASSING_FAULTS = [name for name in chaos.NAMES if name not in LASTING_FAULTS and "S3" not in name]
 
@@ -60,14 +68,10 @@ class Episodes:
         self.catalogue = chaos.catalogue(self.late)
         stack.callback(self.fleet.release_all)
 
-    def play(self, fate):
-        """With no fate, runs overlap."""
+    def play(self, episode):
         one = self.dice.choice(self.conversations)
         self.story.append(f"On {one.kind}, which is {one.status}:")
-        if fate:
-            self.succession(one, fate)
-        else:
-            self.overlap(one)
+        episode(one)
         self.deliver()
         self.expect_no_change(one)
         self.tally.update(f"fault: {name}" for name, hit in self.hits for _ in hit)
@@ -109,12 +113,16 @@ class Episodes:
             host = self.free_host()
             if self.dice.random() < 0.4:
                 self.disturb(host, self.dice.choice(PASSING_FAULTS))
-        app, is_async = graph(host.saver, one.kind), self.dice.random() < 0.4
+        app = graph(host.saver, one.kind)
+        is_async = self.dice.random() < 0.4 or "lingers_at" in steering
 
         def work():
             call = app.ainvoke if is_async else app.invoke
             result = call(job.input(), thread(one.kind), durability=job.durability)
-            return asyncio.run(result) if is_async else result
+            if not is_async:
+                return result
+            with closing(asyncio.new_event_loop()) as loop:  # `asyncio.run` would wait for nodes
+                return loop.run_until_complete(result)
 
         worker = Worker(host, work, **steering)
         self.story.append(f"  {worker.name} on {host.name}: {job}, {is_async=}, {steering}")
@@ -126,10 +134,10 @@ class Episodes:
 
     # Checking threads.
 
-    def look(self, one):
+    def look(self, one, *, is_steady=True):
         summary = self.auditor.get_thread(one.kind)
         view = View.of(self.auditor, one.kind, one.kind)
-        if summary and summary.status != "busy":
+        if is_steady and summary and summary.status != "busy":
             asked = [question.value for question in summary.interrupts]
             assert asked == [view.question] * bool(view.question), (summary, view)
         return Conversation(one.kind, view, summary and summary.status, summary and summary.stalls)
@@ -182,9 +190,11 @@ class Episodes:
         self.expect_result(one.view, job, worker, worker.returned(), **options)
         self.expect_stored(one, worker.result, [worker.name], **options)
 
-    def expect_refusal(self, worker, kind):
+    def expect_refusal(self, worker, kind, *, took_over=False):
+        """A takeover writes the rows of finished tasks again, as they are."""
         assert type(worker.join().error) is kind, (worker.error, worker.result)
-        assert (worker.gates, worker.has_stored) == ([], False)
+        assert not worker.gates
+        assert took_over or not worker.has_stored
         self.tally["refusals"] += 1
 
     # Runs that overlap.
@@ -223,6 +233,58 @@ class Episodes:
         self.tally["second clicks"] += bool(job.answers)
         return self.expect_stored(one, result, [w.name for w in (holder, *waiters)])
 
+    def crowd(self, one):
+        """Four hosts send a message at the same moment, or answer the turn's last question."""
+        question = one.view.question
+        is_last = question and not question.endswith("??|right")
+        jobs = [self.message([""]) for _ in range(4)]
+        jobs = [replace(job, text=None, answers=question) for job in jobs] if is_last else jobs
+        workers, before = {self.start(one, job): job for job in jobs}, one.view
+        for worker in sorted(workers, key=lambda w: (len(lines_of(w.returned())), not w.gates)):
+            job = workers[worker] if before is one.view or not is_last else Job()
+            self.expect_result(before, job, worker, result := worker.result)
+            before = View(lines_of(result), lines_of(result))
+        self.tally["second clicks"] += 3 * bool(is_last)
+        self.expect_stored(one, result, [worker.name for worker in workers])
+
+    def cut_in(self, one):
+        """A run is cancelled as it goes at full speed, and a new message follows at once."""
+        job, host = self.next_job(one), self.free_host()
+        worker = self.start(one, job, host, freezes_at=self.some_point())
+        worker.freezes()
+        host.thaw()
+        cancel = partial(self.impatient.saver.cancel, one.kind)
+        self.tally["runs that were cancelled"] += Worker(self.impatient, cancel).returned()
+        view = self.look(one, is_steady=False).view
+        assert begins_with(view.committed, one.view.committed), (view, one)
+        successor = self.start(one, other := self.message())
+        self.expect_result(view, other, successor, successor.returned())
+        self.expect_end(Loser(worker.join(), job, "cancelled"), lines_of(successor.result))
+        self.expect_stored(one, successor.result, [successor.name], adopts=True)
+
+    def wait_for_a_loser(self, one):
+        """A run is waiting already when the holder is cancelled, or its lease lapses."""
+        job, fate = self.next_job(one), self.dice.choice(["cancelled", "frozen", "dead"])
+        holder = self.start(one, job, self.free_host(), freezes_at=self.some_point())
+        if not holder.freezes():
+            return self.expect_return(one, job, holder)
+        self.accept(one, self.look(one))
+        assert one.status in ("busy", None), one
+        waiter = self.start(one, other := job if job.answers else self.message(), self.free_host())
+        until(lambda: waiter.requests["GetItem"] > 1 or waiter.has_ended)
+        self.take_lease_away(one, fate)
+        self.tally.update(["runs that waited", f"runs that were {fate}"])
+        is_answered = job.answers and one.view.question != job.answers
+        if waiter.join().error and (is_answered or one.view.question):
+            # By its own clock, the waiter may have begun before that question was asked.
+            self.expect_refusal(waiter, ThreadChangedError, took_over=True)
+            view = one.view
+            self.accept(one, self.look(one))
+            assert one.view == view, (one, view)
+        else:
+            self.expect_return(one, Job() if is_answered else other, waiter)
+        return self.wake(one, [Loser(holder, job, fate)])
+
     def has_renewed(self, holder):
         (held,) = holder.host.leases.values()
         return held.until / 1000 > time.time() + holder.host.skew + 20
@@ -232,7 +294,7 @@ class Episodes:
     def succession(self, one, last_fate):
         losers = []
         for fate in [*self.dice.sample(FATES, self.dice.randrange(2)), last_fate]:
-            job = self.next_job(one)
+            job = self.message() if fate == "failed" else self.next_job(one)
             self.story.append(f"  the next is {fate}, on a thread that is {one.status}")
             if loser := self.lose(one, job, fate):
                 self.tally[f"runs that were {fate}"] += 1
@@ -255,6 +317,12 @@ class Episodes:
         """None if the run ended before its fate could meet it."""
         if fate == "dropped":
             return self.drop(one, job)
+        if fate == "failed":  # `ainvoke` raises, and cannot stop the thread of its other node
+            worker = self.start(one, job, self.free_host(), lingers_at=self.dice.choice(GATES[:3]))
+            assert type(worker.join().error) is NodeError, worker.error
+            worker.host.freeze()
+            until(lambda: not worker.host.serving)
+            return Loser(worker, job, fate)
         if fate == "cut off":
             self.disturb(host := self.free_host(), self.dice.choice(LASTING_FAULTS))
             worker = self.start(one, job, host).join()
@@ -269,12 +337,15 @@ class Episodes:
         worker = self.start(one, job, self.free_host(), freezes_at=self.some_point())
         if not worker.freezes():
             return self.expect_return(one, job, worker)
+        self.take_lease_away(one, fate)
+        return Loser(worker, job, fate)
+
+    def take_lease_away(self, one, fate):
         if fate == "cancelled":
             cancel = partial(self.impatient.saver.cancel, one.kind)
             assert Worker(self.impatient, cancel).returned()
         else:
             self.fleet.pass_time(PAST_A_LEASE)
-        return Loser(worker, job, fate)
 
     def drop(self, one, job):
         """Reads the start of a stream. Its host lives on, and must let the thread go by itself."""
@@ -308,17 +379,20 @@ class Episodes:
         view, whole = now.view, before.after(job)[0]
         assert begins_with(view.committed, before.committed), (view, before)
         assert all(line[:2] in whole or line in before.lines for line in view.lines), (view, before)
-        at_work = {"cancelled": ["stopped"], "dropped": ["stopped"]}.get(loser.fate, ["stalled"])
+        at_work = [STATUS_AFTER[loser.fate]]
         if view.question or not view.unfinished:
             allowed = ["interrupted" if view.question else view.checkpoint and "idle"]
         elif loser.fate == "cut off":
-            allowed = ["error", "stalled", one.status]
+            allowed = [*at_work, "stalled", one.status]
         elif view == before and (job.text or job.durability == "exit"):  # it has stored nothing
             allowed = at_work if one.status == "stalled" else [one.status]
         else:
             allowed = at_work
         assert now.status in allowed, (allowed, now, one)
         assert bool(now.stalls) == (now.status == "stalled"), now
+        if now.status == "stalled" and loser.fate != "cut off":
+            most = 1 + (one.stalls or 0) * (view.checkpoint == before.checkpoint)
+            assert now.stalls in (most, 1 if loser.worker.has_stored else most), (now, one)
         self.accept(one, now)
 
     def finish(self, loser):
@@ -327,6 +401,9 @@ class Episodes:
         host.is_dead = loser.fate == "dead"
         host.behind *= self.dice.randrange(2)  # whether it sees at once that time has passed
         host.thaw()
+        if worker.lingers_at:
+            worker.go_on()
+            until(lambda: worker.has_left_ended)
         if loser.stream:
             worker.then(lambda: result_of(loser.stream))
         worker.join()
@@ -354,20 +431,23 @@ class Episodes:
             self.tally["late writes"] += loser.fate != "dead" and sum(
                 call.op in WRITES and worker.host.sent(call) for call in self.wire.calls[sent:]
             )
-            if worker.error is None:  # it had stored everything
-                lines = lines_of(worker.result)
-                kept = [
-                    x for x in lines if x.node == "user" or "__interrupt__" not in worker.result
-                ]
-                assert [x for x in before.view.lines if x in kept] == kept, (lines, before)
-            elif loser.fate not in ("dead", "cut off"):
-                if not isinstance(worker.error, ThreadChangedError):
-                    raise worker.error
-                self.tally["runs told of a cancel"] += type(worker.error) is RunCancelledError
+            self.expect_end(loser, before.view.lines)
         if not any(host.is_frozen for host in self.hosts):
             self.deliver()
         now = self.look(one)
         assert may_change or (now.view, now.status) == (before.view, before.status), (now, before)
+
+    def expect_end(self, loser, stored):
+        """It was told that it had lost the thread, unless it had stored everything by then."""
+        worker = loser.worker
+        if worker.error is None:
+            lines, has_asked = lines_of(worker.result), "__interrupt__" in worker.result
+            kept = [line for line in lines if line.node == "user" or not has_asked]
+            assert [line for line in stored if line in kept] == kept, (lines, stored)
+        elif loser.fate in ("cancelled", "dropped", "frozen"):
+            if not isinstance(worker.error, ThreadChangedError):
+                raise worker.error
+            self.tally["runs told of a cancel"] += type(worker.error) is RunCancelledError
 
     def wake_during(self, one, successor, losers, point):
         """Tells whether they woke at one of its requests, and so maybe before it had taken over."""
@@ -400,8 +480,10 @@ def run(episodes, from_seed):
         stack.enter_context(mock.patch.object(Backoff, "pause", machine._four_more_tries))
         play = Episodes(stack, random.Random(from_seed))
         try:
-            for fate in itertools.islice(itertools.cycle([None, *FATES, None]), episodes):
-                play.play(fate)
+            kinds = [play.overlap, play.crowd, play.cut_in, play.wait_for_a_loser]
+            kinds += [partial(play.succession, last_fate=fate) for fate in FATES]
+            for episode in itertools.islice(itertools.cycle(kinds), episodes):
+                play.play(episode)
             for one in play.conversations:
                 assert Admin(play.auditor).verify_thread(one.kind).faults == []
         except BaseException as error:

@@ -28,6 +28,10 @@ def until(condition):
         time.sleep(0.003)
 
 
+class NodeError(Exception):
+    pass
+
+
 class Host:
     def __init__(self, world, name, skew, options):
         config = emulator.CONFIG.merge(Config(user_agent_extra=name))
@@ -76,18 +80,20 @@ class Worker:
     """Calls `work` in a thread, as on `host`.
 
     The host freezes at `freezes_at`: the name of a node's gate, or the number of a request, counted
-    from the one that took the lease. With `is_slow`, each node waits for `go_on`.
+    from the one that took the lease. With `is_slow`, each node waits for `go_on`. With
+    `lingers_at`, only the node at that gate does, and meanwhile `right` fails.
     """
 
     _numbers = itertools.count()
 
-    def __init__(self, host, work, *, freezes_at=None, is_slow=False):
+    def __init__(self, host, work, *, freezes_at=None, is_slow=False, lingers_at=None):
         self.host, self.name, self.freezes_at = host, f"w{next(self._numbers)}", freezes_at
         self.gates, self.requests = [], Counter()
         self.has_written = self.has_stored = False  # anything, and more than a lease
         self.result = self.error = None
         self._since_lease, self._may_go_on = itertools.count(), threading.Event()
-        if not is_slow:
+        self.lingers_at, self.has_left_ended = lingers_at, False
+        if not (is_slow or lingers_at):
             self.go_on()
         self.then(work)
 
@@ -114,7 +120,11 @@ class Worker:
         if name == self.freezes_at:
             self.freezes_at = None
             self.host.freeze()
-        self._may_go_on.wait()
+        if self.lingers_at and name == "right":
+            until(lambda: self.lingers_at in self.gates)
+            raise NodeError
+        if self.lingers_at in (None, name):
+            self._may_go_on.wait()
         self.host.wait_while_frozen()
 
     def go_on(self):

@@ -29,7 +29,7 @@ def run_episodes(count, from_seed):
     logging.getLogger("langgraph_dynamodb").setLevel(logging.ERROR)
     tally = Counter()
     while tally["episodes"] < count:  # each seed has a new table, since moto's scans are slow
-        tally += episodes.run(21, from_seed := from_seed + 1)
+        tally += episodes.run(20, from_seed := from_seed + 1)
         print(f"runs, seed {from_seed}: {tally['episodes']:,} episodes so far", flush=True)
     return Counter({f"runs: {name}": number for name, number in tally.items()})
 

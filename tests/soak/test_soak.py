@@ -33,7 +33,7 @@ def test_every_turn_that_returned_is_kept_whatever_the_hosts_do():
 
 
 def test_runs_take_turns_whichever_of_them_is_cancelled_dropped_frozen_or_dead():
-    tally = episodes.run(episodes=21, from_seed=12)
+    tally = episodes.run(episodes=20, from_seed=12)
     assert tally["runs that waited"] > 0
     assert sum(tally[f"runs that were {fate}"] for fate in episodes.FATES) > 5
 

@@ -65,8 +65,11 @@ def _compiled(kind):
         return run
 
     def left(state):
-        memory.invoke(_write(text := _text_at_gate(state, "left"), "user"))
-        current.get().pass_gate("left ends")
+        try:
+            memory.invoke(_write(text := _text_at_gate(state, "left"), "user"))
+            current.get().pass_gate("left ends")
+        finally:
+            current.get().has_left_ended = True
         return _write(text, "left")
 
     state = chat_state(kind, snapshot_frequency=5)
