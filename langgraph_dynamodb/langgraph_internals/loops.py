@@ -6,6 +6,7 @@ import _thread
 import gc
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any, Literal
@@ -191,6 +192,8 @@ class _Stack(ExitStack):
         self.is_handed_over = True
 
         def unwind() -> None:
+            while _collector.thread:  # it may be closing what the stack holds, too
+                time.sleep(0.001)
             try:
                 ExitStack.__exit__(self, *details)
             finally:

@@ -83,6 +83,7 @@ def test_an_old_releases_objects_go_with_the_rows_that_name_them_and_no_others(w
 
 
 @pytest.mark.one_transport
+@pytest.mark.exhaustive
 def test_a_deletion_that_was_killed_still_finds_an_old_releases_objects(world):
     saver = world.saver(s3=1000)
     put(previous_release.saver(world, s3=1000), thread(), BIG)

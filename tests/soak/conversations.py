@@ -6,8 +6,9 @@ turn passes a large document through a subgraph, so that values are shared betwe
 """
 
 import random
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
@@ -16,13 +17,19 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_dynamodb import RunCancelledError, ThreadChangedError, ThreadOwnerError
+from langgraph_dynamodb import (
+    ArchiveError,
+    RunCancelledError,
+    ThreadBusyError,
+    ThreadChangedError,
+    ThreadOwnerError,
+)
 from langgraph_dynamodb.admin.api import Admin
 from langgraph_dynamodb.aws.client import Backoff
 from langgraph_dynamodb.checkpoints.writing import root_head
 from tests.soak import chaos, machine
 from tests.soak.machine import FAILED, tally
-from tests.support import previous_release
+from tests.support import previous_release, wire
 from tests.support.graphs import KINDS, chat_state, dialogue, encrypted, thread
 from tests.support.hosts import Wrapper, clock_off_by, remembering
 from tests.support.world import new_world
@@ -127,6 +134,7 @@ class Product:
         else:
             weights = {self.turn: 8, self.race: 2, self.label: 2, self.hand_over: 1, self.prune: 2}
             weights |= {self.keep: 1, self.rewrite: 1, self.copy: 1, self.erase: 0.5, self.wait: 2}
+            weights |= {self.erase_beside: 1}
             (action,) = self.dice.choices([*weights], [*weights.values()])
         tally[f"graphs: {action.__name__}"] += 1
         action(name, one)
@@ -252,6 +260,35 @@ class Product:
         self.model = {name: other for name, other in self.model.items() if other.owner != one.owner}
         for name in THREADS:
             self.audit(name)
+
+    def erase_beside(self, name, one):
+        """The owner is erased at some request of a copy, a restore or a migration."""
+        way, home = self.dice.choice(["copy", "restore", "migration"]), self.auditor
+        # A thread comes back under its own id, so those two bring it under another key prefix.
+        target = home if way == "copy" else home.scoped(key_prefix=f"{self.dice.random()}")
+        tally[f"graphs: erasures beside a {way}"] += 1
+        with tempfile.TemporaryDirectory() as archive:
+            if way == "restore":
+                home.backup(archive, thread_ids=[name])
+            self.stack.enter_context(clock_off_by(120))  # further than any host's clock is ahead
+            bring = {
+                "copy": lambda: target.copy_thread(name, "arriving"),
+                "restore": lambda: target.restore(archive),
+                "migration": lambda: target.migrate_from(home, thread_ids=[name]),
+            }[way]
+            eraser = self.world.saver(**self.shared, key_prefix=target._settings.key_prefix)
+            erase = wire.before(lambda: eraser.delete_owner(one.owner))
+            hit = self.world.wire.inject(erase, skip=self.dice.randrange(40))
+            with suppress(ThreadBusyError, ArchiveError):
+                bring()
+            self.world.wire.heal()
+            if not hit:
+                eraser.delete_owner(one.owner)
+            assert list(target.list_threads(owner=one.owner)) == []
+            self.until_done(bring)
+        assert target.get_thread("arriving" if way == "copy" else name) is None
+        if way == "copy":
+            self.erase(name, one)
 
     def wait(self, *_):
         self.deliver()
