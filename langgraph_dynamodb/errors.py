@@ -35,7 +35,7 @@ class Remedy(StrEnum):
     NAME_THREAD = "A config names it as {'configurable': {'thread_id': ...}}."
     ADD_SOURCE_BUCKET = "give the old saver its bucket."
     CORRECT_SOURCE_BUCKET = "Check its bucket and key prefix."
-    REWRITE_WITH_TTL = "To have them expire, call rewrite() on a saver that has ttl_seconds."
+    GIVE_TTL = "Give the saver ttl_seconds, or pass apply_ttl=True to keep it for ever."
     REVIVE = "To bring it back, restore it with revive."
     DELETE_AND_REVIVE = "To replace it, delete it and restore it with revive."
 

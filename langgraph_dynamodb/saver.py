@@ -556,6 +556,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         *,
         thread_ids: Sequence[Any] | None = None,
         revive: bool = False,
+        apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
         """Brings an archive's threads into this table, each whole or not at all.
@@ -563,8 +564,11 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         It never overwrites a thread that has checkpoints, and without `revive` it leaves a
         deleted one deleted. If some threads fail, the rest are restored and `ArchiveError` is
         raised. It can be run again after a crash.
+
+        Threads get this saver's TTL. If it has none, a thread that had one is refused, unless
+        `apply_ttl` is true. If that is false, a thread that never expired still does not.
         """
-        return self._runner.call(restore, location, thread_ids, revive, progress)
+        return self._runner.call(restore, location, thread_ids, revive, progress, apply_ttl)
 
     async def arestore(
         self,
@@ -572,33 +576,39 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         *,
         thread_ids: Sequence[Any] | None = None,
         revive: bool = False,
+        apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._runner.acall(restore, location, thread_ids, revive, progress)
+        return await self._runner.acall(restore, location, thread_ids, revive, progress, apply_ttl)
 
     def rewrite(
         self,
         thread_ids: Sequence[Any] | None = None,
         previous_serde: SerializerProtocol | None = None,
         *,
+        apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
         """Stores threads again under this saver's format, TTL, serializer and `owner_key`.
 
         It takes every thread unless some are named. What this saver cannot read is read with
-        `previous_serde`. The TTL counts from now. Graphs may be running, and it can be run again
-        after a crash. If some threads fail, the rest are rewritten and `ArchiveError` is raised.
+        `previous_serde`. Graphs may be running, and it can be run again after a crash. If some
+        threads fail, the rest are rewritten and `ArchiveError` is raised.
+
+        The TTL counts from now. With `apply_ttl` false, threads expire when they were going to.
+        That is the default if the saver has no TTL: pass true to make them last for ever.
         """
-        return self._runner.call(rewrite, thread_ids, previous_serde, progress)
+        return self._runner.call(rewrite, thread_ids, previous_serde, progress, apply_ttl)
 
     async def arewrite(
         self,
         thread_ids: Sequence[Any] | None = None,
         previous_serde: SerializerProtocol | None = None,
         *,
+        apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
-        return await self._runner.acall(rewrite, thread_ids, previous_serde, progress)
+        return await self._runner.acall(rewrite, thread_ids, previous_serde, progress, apply_ttl)
 
     def migrate_from(
         self,

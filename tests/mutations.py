@@ -51,7 +51,7 @@ MUTATIONS = {
     "the archive's note of a TTL": (
         "archive/thread_backup.py",
         ("owner=owner, expires=expires", "owner=owner"),
-        "cli/test_cli_mistakes.py::test_a_restore_says_when_threads_have_lost_their_ttl",
+        "cli/test_cli_keeps_threads.py::test_a_restore_neither_ends_nor_starts_expiry_unasked",
     ),
     "keeping the objects of other key prefixes": (
         "admin/leaks.py",

@@ -5,13 +5,20 @@ To offer another operation, write it as a function of a `Context`, and add a met
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ..archive.report import ArchiveReport
 from ..catalog.status import Status
 from ..catalog.summaries import ThreadSummary
+from ..catalog.update import OwnerChange, TtlChange, update_thread
+from ..lifecycle.prune import prune
 from ..operation.context import Context
-from . import doctor, inspection, leaks, repair, setup, verify
+from ..runtime.progress import ProgressCallback
+from . import doctor, encryption, inspection, leaks, repair, rewrite, setup, verify
 
 __all__ = ["Admin", "Status"]
 
@@ -107,3 +114,41 @@ class Admin:
 
     def repair_thread(self, thread_id: str) -> None:
         self._runner.call(repair.repair_thread, thread_id)
+
+    # The saver has these too. Here they leave a thread encrypted or plain, as it is.
+
+    def prune(self, thread_id: str, keep: int, drop_subgraphs: bool) -> None:
+        self._runner.call(_as_stored(prune, thread_id), [thread_id], keep, drop_subgraphs)
+
+    def update_thread(
+        self,
+        thread_id: str,
+        labels: Mapping[str, Any],
+        owner: OwnerChange = ...,
+        ttl_seconds: TtlChange = ...,
+    ) -> ThreadSummary:
+        operation = _as_stored(update_thread, thread_id)
+        return self._runner.call(operation, thread_id, labels, owner, ttl_seconds)
+
+    def rewrite(
+        self,
+        thread_ids: Sequence[str] | None = None,
+        *,
+        previous_serde: SerializerProtocol,
+        progress: ProgressCallback,
+        apply_ttl: bool,
+        keeps_encryption: bool,
+    ) -> ArchiveReport:
+        options = previous_serde, progress, apply_ttl, keeps_encryption
+        return self._runner.call(rewrite.rewrite, thread_ids, *options)
+
+
+def _as_stored(
+    operation: Callable[Concatenate[Context, P], Awaitable[T]], thread_id: str
+) -> Callable[Concatenate[Context, P], Awaitable[T]]:
+    @wraps(operation)
+    async def run(context: Context, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        own = await encryption.as_stored(context, context.thread(thread_id))
+        return await operation(own, *args, **kwargs)
+
+    return run

@@ -17,10 +17,12 @@ transaction, which cannot.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from ..aws.expressions import written_by
 from ..aws.table import Check, Put
+from ..errors import UndecodableError
 from ..format.keys import Thread, metas_of
 from ..format.rows import Head, Member, Meta, Payload
 from ..lifecycle import removal
@@ -31,10 +33,13 @@ from ..thread import heads
 from ..thread.commit import is_unchanged
 from ..thread.heads import changes, format_1
 from ..thread.state import ThreadState
+from . import encryption
 
 
 async def repair_thread(context: Context, thread_id: str) -> None:
     thread = context.thread(thread_id)
+    with suppress(UndecodableError):  # what it cannot read, it cannot store again
+        context = await encryption.as_stored(context, thread)
     state = await ThreadState.load_without_root(context, thread)
     state.require_unclaimed()
     listed = heads.each_namespace(context, state, first_page=1)

@@ -17,7 +17,7 @@ from ..lifecycle.rewrite import rewrite_thread
 from ..operation.context import Context
 from ..runtime.progress import Progress, ProgressCallback, for_each
 from ..thread.state import ThreadState, require_own
-from . import inspection
+from . import encryption, inspection
 
 _OWNERLESS = "Its metadata names no owner, so no user can open it. Give it one with update_thread."
 _OF_ERASED = "Its metadata names an owner who has been erased, so no user can open it. Delete it."
@@ -29,7 +29,10 @@ async def rewrite(
     thread_ids: Iterable[object] | None,
     previous_serde: SerializerProtocol | None,
     on_progress: ProgressCallback | None,
+    apply_ttl: bool | None = None,
+    keeps_encryption: bool = False,
 ) -> ArchiveReport:
+    applies_ttl = arguments.applies_ttl(context, apply_ttl)
     if previous_serde is not None:
         if not hasattr(previous_serde, "loads_typed"):
             raise InvalidInputError("must have the method loads_typed.", option="previous_serde")
@@ -50,7 +53,8 @@ async def rewrite(
 
     async def rewrite_one(thread: Thread) -> str:
         try:
-            if await rewrite_thread(context, thread):
+            own = await encryption.as_stored(context, thread) if keeps_encryption else context
+            if await rewrite_thread(own, thread, applies_ttl=applies_ttl):
                 results.copied += 1
                 await _report_if_ownerless(context, thread, results)
             elif named:

@@ -28,6 +28,7 @@ Reason = Literal[
     "deleted",
     "unsure",
     "ownerless",
+    "no_ttl",
 ]
 
 
@@ -90,7 +91,6 @@ class ReportBuilder:
     erased: int = 0
     parts: int = 0
     part_bytes: int = 0
-    lost_ttl: int = 0  # threads that had a TTL, and were restored with none
     skipped: list[ThreadNotice] = field(default_factory=list)
     failed: list[ThreadNotice] = field(default_factory=list)
 

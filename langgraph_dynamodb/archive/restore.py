@@ -14,12 +14,12 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..checkpoints import arguments
 from ..errors import THREAD_FAULTS, CorruptDataError, InvalidInputError, Remedy, ThreadOwnerError
 from ..format.keys import Thread, owner_digest
-from ..format.rows import Control
+from ..format.rows import Control, Head
 from ..lifecycle.staging import OwnerErased, TargetNotEmpty, require_welcome, staged
 from ..operation.context import Context
 from ..runtime.progress import Progress, ProgressCallback, for_each
@@ -42,6 +42,7 @@ _MISSING = "The archive does not have it. Check the id and the location."
 _ERASED = "It was deleted, and a later backup erased it from the archive."
 _INCOMPLETE = "The archive has no copy of it: no backup was able to read it from the table."
 _DELETED = "It was deleted after this backup."
+_NO_TTL = "It had a TTL, or may have had one, and none was asked for."
 _OCCUPIED = "The table has it already."
 
 
@@ -51,12 +52,14 @@ async def restore(
     thread_ids: Iterable[object] | None,
     revive: bool,
     on_progress: ProgressCallback | None,
+    apply_ttl: bool | None = None,
 ) -> ArchiveReport:
     backend, progress = backend_at(context, location), Progress(on_progress)
     results = ReportBuilder()
     named = None if thread_ids is None else arguments.threads(context, thread_ids)
     if not isinstance(revive, bool):
         raise InvalidInputError("revive must be True or False.")
+    applies = arguments.applies_ttl(context, apply_ttl)
     await require_own(context, named or ())
     cursor = await _read_cursor(backend, location)
     if cursor is None and named is None:
@@ -70,12 +73,11 @@ async def restore(
                 yield name, None
 
     async def restore_one(folder_and_id: tuple[str, str | None]) -> str | None:
-        return await _ThreadRestore(context, backend, results, revive, *folder_and_id).run()
+        return await _ThreadRestore(
+            context, backend, results, revive, applies, *folder_and_id
+        ).run()
 
     await for_each(wanted(), restore_one, progress)
-    if results.lost_ttl:
-        problem = f"Threads that had a TTL, and now never expire: {results.lost_ttl:,}."
-        logger.warning("%s", InvalidInputError(problem, remedy=Remedy.REWRITE_WITH_TTL))
     return results.finish(cursor)
 
 
@@ -104,6 +106,7 @@ class _ThreadRestore:
     backend: Backend
     results: ReportBuilder
     revive: bool
+    applies_ttl: bool
     folder_name: str
     asked_for: str | None  # the thread's id, if the caller named it
     thread_id: str | None = None
@@ -171,15 +174,32 @@ class _ThreadRestore:
         with record_buffer() as buffer:
             if not await self._fetch(folder, buffer):
                 return False
+            if (context := await self._with_lifetime(manifest, buffer)) is None:
+                self.results.failed.append(notice(thread.id, "no_ttl", _NO_TTL, Remedy.GIVE_TTL))
+                return True
             async with staged(
-                self.context, thread, manifest.digest, accepts=accepts, theirs_at=theirs_at
+                context, thread, manifest.digest, accepts=accepts, theirs_at=theirs_at
             ) as staging:
                 rows = buffer.rows()
                 while row := await asyncio.to_thread(next, rows, None):
                     await staging.add(row)
         self.results.copied += 1
-        self.results.lost_ttl += manifest.expires and not staging.expires
         return True
+
+    async def _with_lifetime(
+        self, manifest: ThreadManifest, buffer: RecordBuffer
+    ) -> Context | None:
+        """The context in which to store the thread. None if nothing says how long it is to live."""
+        context, settings = self.context, self.context.settings
+        if self.applies_ttl:
+            return context
+        root = await asyncio.to_thread(next, buffer.rows(), None)
+        if not manifest.expires:
+            if settings.ttl_seconds and not isinstance(root, Head):
+                return None  # release 0.1 wrote no HEAD rows, and did not record expiry
+            return replace(context, settings=replace(settings, ttl_seconds=None))
+        has_its_own = isinstance(root, Head) and root.lifetime is not None
+        return context if has_its_own or settings.ttl_seconds else None
 
     async def _fetch(self, folder: ThreadFolder, buffer: RecordBuffer) -> bool:
         for part in folder.parts:

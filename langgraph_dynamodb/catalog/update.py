@@ -74,8 +74,11 @@ async def update_thread(
             new, said = details.owned_by(new, given_to), replace(said, owner=given_to)
         if ttl_seconds is not ...:
             new = replace(new, lifetime=None if isinstance(ttl_seconds, str) else ttl_seconds or 0)
-        if new.checkpoint_id is None:  # the labels have a life of their own, until the first run
-            seconds = with_thread_ttl(context, new).settings.ttl_seconds
+        seconds = with_thread_ttl(context, new).settings.ttl_seconds
+        # Whether a thread expires at all changes only when the caller asks for that.
+        would_switch = old.is_listed(now) and (seconds is None) != (old.visible_until is None)
+        # The labels have a life of their own, until the first run.
+        if new.checkpoint_id is None and not (would_switch and ttl_seconds is ...):
             ttl = expiry.row_ttl(thread, seconds, now)
             new = replace(
                 new,

@@ -57,6 +57,13 @@ def threads(context: Context, thread_ids: object) -> dict[Thread, Any]:
     return {context.thread(given): given for given in several("thread_ids", thread_ids)}
 
 
+def applies_ttl(context: Context, apply_ttl: object) -> bool:
+    """Whether a rewrite or a restore gives threads the saver's TTL. To have none is no request."""
+    if not isinstance(apply_ttl, bool | None):
+        raise InvalidInputError("must be True, False or None.", option="apply_ttl")
+    return context.settings.ttl_seconds is not None if apply_ttl is None else apply_ttl
+
+
 def checked_filter(filter: object) -> Mapping[str, Any]:
     if not isinstance(filter, Mapping | None):
         raise InvalidInputError("filter must be a dictionary of metadata keys and values.")

@@ -22,7 +22,7 @@ REMEDIES: dict[str | None, str] = {
     Remedy.NAME_THREAD: "A thread's id cannot be empty.",
     Remedy.ADD_SOURCE_BUCKET: "pass --from-bucket.",
     Remedy.CORRECT_SOURCE_BUCKET: "Check --from-bucket and --from-s3-prefix.",
-    Remedy.REWRITE_WITH_TTL: "To have them expire, run `rewrite` with --ttl-seconds.",
+    Remedy.GIVE_TTL: "Pass --ttl-seconds: your saver's, or 0 to keep it for ever.",
     Remedy.REVIVE: "To bring it back, restore it with --revive.",
     Remedy.DELETE_AND_REVIVE: "To replace it, delete it and restore it with --revive.",
 }

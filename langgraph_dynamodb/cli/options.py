@@ -25,6 +25,9 @@ P = ParamSpec("P")
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Encrypt = Annotated[
+    bool, typer.Option("--encrypt", help="Encrypt plain threads too, with LANGGRAPH_AES_KEY.")
+]
 ThreadId = Annotated[str, typer.Argument(metavar="THREAD", help="The thread's id.")]
 ThreadIds = Annotated[
     list[str] | None, typer.Argument(metavar="THREAD", help="Only these threads.")
@@ -79,7 +82,7 @@ class Connection:
         str, _saver_option("key-prefix", "TEXT", "The app's or tenant's prefix.")
     ] = ""
     ttl_seconds: Annotated[
-        int | None, _saver_option("ttl-seconds", "N", "How long a checkpoint lives.")
+        int | None, _saver_option("ttl-seconds", "N", "How long a checkpoint lives. 0 is for ever.")
     ] = None
     owner_key: Annotated[
         str | None, _saver_option("owner-key", "KEY", "The config's key for the owner.")
@@ -110,11 +113,11 @@ class Connection:
         return self.s3_endpoint_url or self.endpoint_url
 
     def saver(self, serde: SerializerProtocol | None = None) -> DynamoDBSaver:
-        """Unless given a `serde`, it loads values as plain data and can store only text."""
+        """Unless given a `serde`, it has the shell's key, and loads values as plain data."""
         return DynamoDBSaver(
             self.table,
-            serde=with_key(serde or PlainSerializer()),
-            ttl_seconds=self.ttl_seconds,
+            serde=serde or with_key(PlainSerializer()),
+            ttl_seconds=self.ttl_seconds or None,
             index_name=self.index,
             owner_key=self.owner_key,
             **self._shared(),
@@ -160,6 +163,17 @@ def with_key(serde: SerializerProtocol, variable: str = "LANGGRAPH_AES_KEY") -> 
         return EncryptedSerializer.from_pycryptodome_aes(serde, key=key)
     except ImportError:
         raise Failure(f"{variable} needs a cipher: pip install pycryptodome") from None
+
+
+def check_has_key() -> None:
+    if not os.environ.get("LANGGRAPH_AES_KEY"):
+        raise Failure("--encrypt needs a key. Set LANGGRAPH_AES_KEY.", MISUSED)
+
+
+def was_typed(command: typer.Context, option: str) -> bool:
+    """A variable says how the saver is set up. Only a typed option asks for a change to threads."""
+    source = command.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def warn_of_encryption(consequence: str = "Only what is stored in the clear is shown.") -> None:

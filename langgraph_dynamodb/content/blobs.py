@@ -155,7 +155,7 @@ def _part_keys(thread: Owner, blob: Remote) -> list[Key]:
 
 
 async def _rounded_up(context: Context, bucket: Bucket, days: int) -> int:
-    """For a thread with a TTL of its own: the shortest lifetime that has a rule and is enough.
+    """For a TTL other than the saver's: the shortest lifetime that has a rule and is enough.
 
     If there is none, the object is kept until a rule for `days` is added.
     """
@@ -203,7 +203,8 @@ class Uploads:
 
         if context.bucket and blob.folder:
             days = expiry.object_days(context.settings.ttl_seconds, ttl, now)
-            if days and context.settings is not context.table.client.settings:
+            usual = context.table.client.settings.ttl_seconds  # `setup` made a rule for this one
+            if days and not (usual and days == expiry.lifetime_days(usual)):
                 days = await _rounded_up(context, context.bucket, days)
             await context.bucket.put(context.bucket.key(thread, blob), sealed, days)
         else:

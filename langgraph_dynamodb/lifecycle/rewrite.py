@@ -49,20 +49,28 @@ _PAGE = 200
 _CACHE_BYTES = 1024**3  # a limit only: it holds the states of one checkpoint and its parent
 
 
-async def rewrite_thread(context: Context, thread: Thread, *, adopts_owner: bool = True) -> bool:
-    """False if the thread has neither checkpoints nor labels."""
+async def rewrite_thread(
+    context: Context, thread: Thread, *, adopts_owner: bool = True, applies_ttl: bool = True
+) -> bool:
+    """False if the thread has neither checkpoints nor labels.
+
+    Without `applies_ttl`, each row expires when it was going to.
+    """
     state = await ThreadState.load(context, thread)
     context = with_thread_ttl(context, state.root)
     state.require_unclaimed()
     # With the saver's cache, a pass over all threads would evict those that graphs are using.
     context = replace(context, cache=Cache(_CACHE_BYTES), run=None)
-    return await _Rewrite(context, state, adopts_owner).run()
+    return await _Rewrite(context, state, adopts_owner, applies_ttl).run()
 
 
 class _Rewrite:
-    def __init__(self, context: Context, state: ThreadState, adopts_owner: bool) -> None:
+    def __init__(
+        self, context: Context, state: ThreadState, adopts_owner: bool, applies_ttl: bool
+    ) -> None:
         self._context, self._state, self._thread = context, state, state.thread
         self._adopts_owner = adopts_owner
+        self._applies_ttl = applies_ttl
         seconds, now = context.settings.ttl_seconds, clock.now()
         self._ttl = expiry.row_ttl(state.thread, seconds, now)
         self._writes_ttl = expiry.row_ttl(state.thread, seconds, now, ahead=1)
@@ -85,8 +93,9 @@ class _Rewrite:
             if if_kept(state, meta) and meta.put not in self._rewritten_heads:
                 await retry_on_change(partial(self._rewrite_other, meta.address))
         await relink(context, state, (), values)
-        await self._rewrite_side_rows(shorten=True)
-        await self._for_each(self._shorten_head, names)
+        if self._applies_ttl:
+            await self._rewrite_side_rows(shorten=True)
+            await self._for_each(self._shorten_head, names)
         await Removal(context, state).delete_unreached_payloads()
         await shared_values.delete(context, state, values)
         return True
@@ -116,7 +125,7 @@ class _Rewrite:
             new = details.owned_by(await self._as_listed(old), owner)
         elif not old.labels:
             return False
-        if not old.greatest_id:
+        if self._applies_ttl and not old.greatest_id:
             new = replace(new, visible_until=self._visible_until, ttl=self._ttl)
         await changes.store(context, old, new, changed=changed)
         return True
@@ -160,7 +169,7 @@ class _Rewrite:
 
     async def _store(self, old: Meta, parent: Meta | None, *, is_head: bool = False) -> Meta:
         new = old
-        if is_head or expiry.is_visible(old, clock.now()):
+        if self._applies_ttl and (is_head or expiry.is_visible(old, clock.now())):
             new = replace(new, ttl=self._ttl, visible_until=self._visible_until)
         return await store_again(self._context, old, new, parent)
 
@@ -171,20 +180,22 @@ class _Rewrite:
             due = [row.key for row in page if self._would_shorten(row.ttl) == shorten]
             await each(lambda key: retry_on_change(partial(self._rewrite_task, key)), due)
         async for end in table.rows(TranscriptEnd, thread.span("TRANSCRIPT")):
-            if self._would_shorten(end.ttl) == shorten:
+            if self._applies_ttl and self._would_shorten(end.ttl) == shorten:
                 unchanged = equal("last", end.last) & equal("gen", end.generation)
                 with suppress(ConditionError):  # a run has written it again, under its own settings
                     await table.put(replace(end, ttl=self._writes_ttl), unchanged)
 
     def _would_shorten(self, ttl: int | None) -> bool:
-        return expiry.outlives(ttl, self._writes_ttl)
+        return self._applies_ttl and expiry.outlives(ttl, self._writes_ttl)
 
     async def _rewrite_task(self, key: Key, _: bool) -> None:
         context, ttl = self._context, self._writes_ttl
         old = await context.table.get(Write, key)
         if old is None or expiry.is_expired(old, clock.now()):
             return
-        if self._would_shorten(old.ttl):
+        if not self._applies_ttl:
+            ttl = old.ttl
+        elif self._would_shorten(old.ttl):
             # A checkpoint that is not stored yet may be on its way, with the longer life.
             meta = await context.table.get(Meta, old.address.meta_key)
             ttl = expiry.later(ttl, meta.ttl) if meta else old.ttl

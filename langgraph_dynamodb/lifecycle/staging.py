@@ -93,10 +93,6 @@ class Staging:
         self._ttl = expiry.row_ttl(self.control.thread, seconds, now)
         self._visible_until = expiry.visible_until(seconds, now)
 
-    @property
-    def expires(self) -> bool:
-        return self._ttl is not None
-
     async def add(self, row: CopiedRow) -> None:
         """Takes a row of any thread, table and generation.
 

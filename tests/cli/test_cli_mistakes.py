@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.graphs import chat, say, thread
+from tests.support.graphs import chat, say
 
 pytestmark = pytest.mark.one_transport
 
@@ -40,18 +40,3 @@ def test_an_empty_table_and_a_prefix_with_only_the_stores_items_are_no_mistake(
         True,
         True,
     )
-
-
-def test_a_restore_says_when_threads_have_lost_their_ttl(world, cli, tmp_path):
-    saver = world.saver(ttl_seconds=3600, s3=True)
-    for name in ("expires", "has its own"):
-        say(chat(saver), "hi", thread(name))
-    saver.update_thread("has its own", ttl_seconds=60)
-    say(chat(world.saver()), "hi", thread("never did"))
-    assert cli("backup", tmp_path).code == 0
-
-    assert cli("restore", tmp_path, "--key-prefix", "a", "--ttl-seconds", 3600).err == ""
-    forgotten = cli("restore", tmp_path, "--key-prefix", "b")
-    assert "now never expire: 1. To have them expire, run `rewrite`" in forgotten.err
-    assert cli("rewrite", "--yes", "--key-prefix", "b", "--ttl-seconds", 3600).code == 0
-    assert all("ttl" in row for row in world.rows("META") if "#b#" in row["PK"]["S"])

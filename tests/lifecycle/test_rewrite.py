@@ -103,7 +103,7 @@ async def test_it_turns_expiry_off_and_encryption_on(world, clock, kind):
     assert world.holds(noise(3000)[:200])
     saver, done = world.saver(s3=2000, serde=encrypted()), []
 
-    report = await saver.arewrite(progress=done.append)
+    report = await saver.arewrite(apply_ttl=True, progress=done.append)
 
     assert (report.copied, done) == (1, ["t"])
     assert not world.holds(noise(3000)[:200])
@@ -112,6 +112,31 @@ async def test_it_turns_expiry_off_and_encryption_on(world, clock, kind):
     assert len(list(chat(saver, kind).get_state_history(thread()))) == 5
     chat(saver, kind).invoke(Command(resume="yes"), thread())
     assert said(chat(saver, kind)) == [*dialogue("a"), "pay", "approved: yes", "quoted"]
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saver_with_no_ttl_leaves_each_lifetime_as_it_was(world, clock, kind):
+    app = chat(world.saver(s3=2000, ttl_seconds=10 * 86_400), kind)
+    app.invoke({"messages": [HumanMessage("a")], "document": noise(3000)}, thread())
+    clock.advance(5 * 86_400)
+    say(app, "pay")
+    saver = world.saver(s3=2000, serde=encrypted())
+
+    assert saver.rewrite().copied == 1
+
+    assert not world.holds(noise(3000)[:200])
+    for entry in world.objects():  # the bucket has a rule for 15 days, and for no other lifetime
+        (tag,) = world.s3.get_object_tagging(Bucket=world.bucket, Key=entry["Key"])["TagSet"]
+        assert tag["Value"] == "15"
+    clock.advance(10 * 86_400 - 1)
+    world.sweep_rows()
+    assert said(chat(saver, kind)) == [*dialogue("a"), "pay", "quoted"]
+    clock.advance(2)
+    assert said(chat(saver, kind)) == []
+    clock.advance(5 * 86_400)
+    world.sweep_rows()
+    assert world.rows() == []
 
 
 class Pickles:
@@ -141,7 +166,7 @@ def test_it_does_not_bring_an_expired_thread_back(world, saver, clock):
     say(chat(saver), "a")
     say(chat(world.saver(ttl_seconds=100)), "b")
     clock.advance(101)
-    saver.rewrite()
+    saver.rewrite(apply_ttl=True)
     assert said(chat(saver)) == []
     clock.advance(1000)
     world.sweep_rows()

@@ -233,7 +233,7 @@ class Product:
 
     def rewrite(self, name, one):
         with self.on_a_host() as (host, saver):
-            self.until_done(lambda: saver.rewrite([name]))
+            self.until_done(lambda: saver.rewrite([name], apply_ttl=True))
         self.used(one, host)
 
     def prune(self, name, _):

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from ... import ArchiveError, ArchiveReport, ThreadNotice
+from ...admin.api import Admin
 from .. import exits, output
-from ..options import AsJson, Connection, Owner, Yes, connected, with_key
+from ..exits import Failure
+from ..options import (
+    AsJson,
+    Connection,
+    Encrypt,
+    Owner,
+    Yes,
+    check_has_key,
+    connected,
+    was_typed,
+    with_key,
+)
 from ..plain import PlainSerializer
 
 _MOST_SHOWN = 20
@@ -44,6 +56,7 @@ def backup(
 @connected
 def restore(
     connection: Connection,
+    command: typer.Context,
     location: Location,
     threads: Threads = None,
     revive: Annotated[
@@ -53,7 +66,8 @@ def restore(
 ) -> None:
     """Bring an archive's threads into the table. Overwrites none."""
     with connection.saver() as saver:
-        operation = partial(saver.restore, location, revive=revive)
+        apply_ttl = was_typed(command, "ttl_seconds")
+        operation = partial(saver.restore, location, revive=revive, apply_ttl=apply_ttl)
         report = with_progress("Restoring", operation, threads)
     summary = (
         f"Restored {output.count(report.copied, 'thread')}. Restored before: {report.unchanged:,}."
@@ -64,21 +78,41 @@ def restore(
 @connected
 def rewrite(
     connection: Connection,
+    command: typer.Context,
     threads: Threads = None,
+    encrypt: Encrypt = False,
+    decrypt: Annotated[
+        bool, typer.Option("--decrypt", help="Store encrypted threads as plain.")
+    ] = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store threads again, in today's format and with this TTL, key and owner key.
+    """Store threads again, in today's format.
 
+    Their TTL and owners change only if you type --ttl-seconds or --owner-key.
     To retire a key, set LANGGRAPH_AES_KEY to the new one and LANGGRAPH_PREVIOUS_AES_KEY to the old.
     """
-    seconds = connection.ttl_seconds
+    if encrypt and decrypt:
+        raise Failure("Pass --encrypt or --decrypt, but not both.", exits.MISUSED)
+    if encrypt:
+        check_has_key()
+    if not was_typed(command, "owner_key"):
+        connection = replace(connection, owner_key=None)
+    seconds, apply_ttl = connection.ttl_seconds, was_typed(command, "ttl_seconds")
     life = f"expire {seconds:,} seconds from now" if seconds else "never expire"
+    life = life if apply_ttl else "expire when they were going to"
     output.confirm(f"The rewritten threads will {life}. Go on?", yes=yes)
     plain = PlainSerializer()  # on both sides, so that values keep their bytes
     previous = with_key(plain, "LANGGRAPH_PREVIOUS_AES_KEY")
-    with connection.saver(plain) as saver:
-        operation = partial(saver.rewrite, previous_serde=previous)
+    if decrypt and previous is plain:
+        previous = with_key(plain)
+    with connection.saver(plain if decrypt else with_key(plain)) as saver:
+        operation = partial(
+            Admin(saver).rewrite,
+            previous_serde=previous,
+            apply_ttl=apply_ttl,
+            keeps_encryption=not (encrypt or decrypt),
+        )
         report = with_progress("Rewriting", operation, threads)
     print_report(report, f"Rewrote {output.count(report.copied, 'thread')}.", "rewritten", as_json)
 

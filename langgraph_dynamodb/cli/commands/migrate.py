@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -19,11 +20,23 @@ from botocore.exceptions import BotoCoreError, ClientError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from ...errors import StorageError, brief
+from ... import MigrationReport
+from ...errors import InvalidInputError, Remedy, StorageError, UndecodableError, brief
 from ...saver import DynamoDBSaver
 from .. import exits, output
 from ..exits import Failure
-from ..options import AsJson, Connection, DryRun, ThreadIds, Yes, connected, with_key
+from ..options import (
+    AsJson,
+    Connection,
+    DryRun,
+    Encrypt,
+    ThreadIds,
+    Yes,
+    check_has_key,
+    connected,
+    was_typed,
+    with_key,
+)
 
 FromTable = Annotated[
     str | None,
@@ -62,11 +75,13 @@ _OUTCOMES = {
 @connected
 def migrate(
     connection: Connection,
+    command: typer.Context,
     thread_ids: ThreadIds = None,
     from_table: FromTable = None,
     from_bucket: FromBucket = None,
     from_prefix: FromPrefix = None,
     remove_source: RemoveSource = False,
+    encrypt: Encrypt = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -75,16 +90,40 @@ def migrate(
 
     Without ids, it copies every thread. It is safe to run again.
     """
-    serde = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
-    table = from_table or connection.table
-    source = _aws_saver(connection, table, from_bucket, from_prefix, with_key(serde))
+    if encrypt:
+        check_has_key()
+    plain = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
+    table, keyed = from_table or connection.table, with_key(plain)
+    serdes = [keyed] if encrypt or keyed is plain else [plain, keyed]
+    sources = [_aws_saver(connection, table, from_bucket, from_prefix, one) for one in serdes]
     ownerless: list[str] = []
-    with connection.saver(serde) as saver, _source_errors(table):
-        ids = [*dict.fromkeys(thread_ids or _scan(source))]
+    with ExitStack() as stack, _source_errors(table):
+        routes = {
+            seconds: [
+                (
+                    source,
+                    stack.enter_context(
+                        replace(connection, ttl_seconds=seconds).saver(source.serde)
+                    ),
+                )
+                for source in sources
+            ]
+            for seconds in {connection.ttl_seconds, 0}
+        }
+
+        def move(thread_id: str) -> MigrationReport:
+            seconds = connection.ttl_seconds
+            if not (was_typed(command, "ttl_seconds") or _expires(sources[0], thread_id)):
+                seconds = 0
+            if seconds is None:
+                raise InvalidInputError("It has a TTL in the source.", remedy=Remedy.GIVE_TTL)
+            return _by_first_that_reads(routes[seconds], thread_id, remove_source)
+
+        ids = [*dict.fromkeys(thread_ids or _scan(sources[0]))]
         if remove_source and ids and not dry_run:
             threads = output.count(len(ids), "thread")
             output.confirm(f"Delete {threads} from {table}, each once it has moved?", yes=yes)
-        counts, failed = _move(saver, source, [] if dry_run else ids, remove_source, ownerless)
+        counts, failed = _move(move, [] if dry_run else ids, ownerless)
     if as_json:
         failures = [{"thread_id": name, "error": error} for name, error in failed.items()]
         outcomes = {outcome: counts[outcome] for outcome in _OUTCOMES}
@@ -171,14 +210,40 @@ def _scan(source: Any) -> dict[str, None]:
     return found
 
 
+def _expires(source: Any, thread_id: str) -> bool:
+    """Whether the thread's latest checkpoint in the source has a TTL."""
+    latest = source.client.query(
+        TableName=source.table_name,
+        ConsistentRead=True,
+        KeyConditionExpression="PK = :thread",
+        ExpressionAttributeValues={":thread": {"S": _PARTITION + thread_id}},
+        ScanIndexForward=False,
+        Limit=1,
+    )
+    return any("ttl" in item for item in latest["Items"])
+
+
+def _by_first_that_reads(
+    routes: list[tuple[Any, DynamoDBSaver]], thread_id: str, remove_source: bool
+) -> MigrationReport:
+    """The pair with no key comes first, so a thread arrives encrypted only if it was."""
+    (source, saver), *others = routes
+    try:
+        return saver.migrate_from(source, thread_ids=[thread_id], remove_source=remove_source)
+    except (NotImplementedError, UndecodableError):
+        if not others:
+            raise
+        return _by_first_that_reads(others, thread_id, remove_source)
+
+
 def _move(
-    saver: DynamoDBSaver, source: Any, ids: list[str], remove_source: bool, ownerless: list[str]
+    move_one: Callable[[str], MigrationReport], ids: list[str], ownerless: list[str]
 ) -> tuple[Counter[str], dict[str, str]]:
     """Continues past a thread that fails, but stops if DynamoDB or S3 does."""
 
     def move(thread_id: str) -> dict[str, int] | str:
         try:
-            report = saver.migrate_from(source, thread_ids=[thread_id], remove_source=remove_source)
+            report = move_one(thread_id)
         except (StorageError, BotoCoreError, ClientError):
             raise
         except NotImplementedError as error:

@@ -56,7 +56,7 @@ def prune(
             output.confirm(f"Remove {what}?", yes=yes)
             with output.progress("Pruning", len(plan)) as advance:
                 for thread_id in plan:
-                    saver.prune([thread_id], keep_last=keep_last, drop_subgraphs=drop_subgraphs)
+                    Admin(saver).prune(thread_id, keep_last, drop_subgraphs)
                     advance()
     if as_json:
         pruned = [{"thread_id": name, "checkpoints": number} for name, number in plan.items()]

@@ -106,12 +106,16 @@ def update(
         if not (keep.isdecimal() or keep in _KEEP_WORDS):
             raise Failure(f"--keep takes seconds, forever or default, not {keep!r}.", MISUSED)
         changes["ttl_seconds"] = int(keep) if keep.isdecimal() else _KEEP_WORDS[keep]
+    if keep == "default" and connection.ttl_seconds is None:
+        raise Failure(
+            "--keep default needs your saver's --ttl-seconds, or 0 if it has none.", MISUSED
+        )
     if not (labels or len(changes) > 1):
         raise Failure("Pass --label, --owner or --keep.", MISUSED)
     with connection.saver() as saver:
         if saver.get_thread(thread_id) is None:
             raise no_thread(thread_id)
-        summary = saver.update_thread(thread_id, **changes)
+        summary = Admin(saver).update_thread(thread_id, **changes)
         described = _described(summary, Admin(saver).find_step(thread_id, "", None))
     if as_json:
         output.say_json(described)
