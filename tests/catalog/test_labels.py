@@ -105,7 +105,7 @@ def test_a_title_given_to_an_expired_thread_does_not_replace_its_backup(world, c
     world.sweep_rows()
     saver.update_thread("t", labels={"title": "late"})
     saver.backup(tmp_path)
-    (other := world.saver(world.table + "-b")).restore(tmp_path)
+    (other := world.saver(world.table + "-b")).restore(tmp_path, apply_ttl=True)
     assert said(chat(other)) == dialogue("hi")
 
 
