@@ -12,8 +12,9 @@ from ..checkpoints.arguments import locate
 from ..checkpoints.tuples import assemble, note_read, read_tuple
 from ..checkpoints.writing import conflicts
 from ..checkpoints.writing.put_writes import note_breakpoint
+from ..checkpoints.writing.renewal import renew
 from ..errors import CorruptDataError
-from ..format.keys import Thread
+from ..format.keys import Address, Thread
 from ..format.writes import BREAKPOINT
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
@@ -33,6 +34,10 @@ async def start_run(context: Context, run: Run, config: RunnableConfig) -> Check
     found = await _read(context, run, namespace, named)
     if named and found is None and run.kind != "nested":
         raise conflicts.no_such_checkpoint(thread)
+    if found and run.loop and run.loop.resumes and not namespace:
+        # Its step may take longer than the checkpoint, and the subgraphs under it, have left.
+        address = Address(thread, "", found.checkpoint["id"])
+        await renew(replace(context, lease=run.lease), address)
     if run.loop and run.loop.resumes and run.loop.stores_each_step and not named:
         await _pass_breakpoint(replace(context, lease=run.lease), run)
     if run.loop and (held := run.lease):

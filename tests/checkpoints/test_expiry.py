@@ -292,3 +292,26 @@ def test_a_late_answer_to_an_earlier_checkpoint_does_not_make_it_outlast_the_lat
     app.invoke(Command(resume="late"), earlier)
     sweeper.advance(0.6 * TTL)
     assert app.get_state(thread()).values == {}
+
+
+def test_a_retry_at_the_last_moment_finds_its_subgraph_where_it_stopped(world, sweeper):
+    state, done = TypedDict("State", {"n": int}), []
+
+    def ship(_):
+        done.append("ship")
+        if done.count("ship") == 1:
+            raise ConnectionError
+
+    inner = StateGraph(state).add_sequence([("pay", lambda _: done.append("pay")), ship])
+    inner = inner.add_edge(START, "pay").compile()
+
+    def order(given):
+        sweeper.advance(DAY / 2 if done else 0)
+        return inner.invoke(given)
+
+    graph = StateGraph(state).add_node(order).add_edge(START, "order")
+    with pytest.raises(ConnectionError):
+        graph.compile(checkpointer=world.saver(ttl_seconds=TTL)).invoke({"n": 1}, thread())
+    sweeper.advance(TTL - 1)
+    graph.compile(checkpointer=world.saver(ttl_seconds=TTL)).invoke(None, thread())
+    assert done == ["pay", "ship", "ship"]

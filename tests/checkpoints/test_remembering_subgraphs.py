@@ -10,6 +10,7 @@ from langgraph.types import Command, interrupt
 
 from tests.support import previous_release
 from tests.support.graphs import KINDS, chat, dialogue, put, thread
+from tests.support.hosts import clock_off_by
 
 TTL = 1000
 
@@ -119,6 +120,19 @@ def test_it_expires_with_its_thread_and_a_new_conversation_starts_afresh(
     assert not [*fresh().list(thread())]
     tell(fresh(), "chat")
     assert tell(fresh(), "b") == dialogue("b")
+
+
+@pytest.mark.parametrize("before", [None, 100 * TTL])
+def test_it_follows_its_thread_to_a_shorter_ttl(world, fresh, before):
+    for name in ("in use", "idle"):
+        tell(world.saver(ttl_seconds=before), "a", name=name)
+        tell(fresh(), "chat", name=name)
+    for turn in (1, 2):
+        with clock_off_by(turn * 0.7 * TTL):
+            tell(fresh(), "chat", name="in use")
+    with clock_off_by(2 * TTL):
+        assert tell(fresh(), "b", name="in use") == dialogue("a", "b")
+        assert tell(fresh(), "b", name="idle", durability="sync") == dialogue("b")
 
 
 def test_a_subgraph_that_release_0_1_stored_remembers_too(world, wait, fresh):

@@ -51,4 +51,29 @@ RETENTION_MUTATIONS = {
         ("[*known], new_id())", '[*known], "")'),
         "content/test_shared_values.py::test_a_value_that_a_prune_stores_again_is_not_deleted_with_the_old_one",
     ),
+    "a folder for each region": (
+        "aws/bucket.py",
+        ('return f"{table_name}/{region}"', 'return f"{table_name}/anywhere"'),
+        "aws/test_shared_bucket.py::test_a_deletion_leaves_the_other_regions_thread_whole",
+    ),
+    "renewing a subgraph that is not called": (
+        "checkpoints/writing/renewal.py",
+        ("    if ttl == root.ttl:", "    if True:"),
+        "checkpoints/test_remembering_subgraphs.py::test_a_subgraph_that_is_not_called_remembers_while_its_thread_is_in_use",
+    ),
+    "showing a subgraph for as long as the root": (
+        "thread/heads/reading.py",
+        ("if is_of_its_window else head", "if False else head"),
+        "checkpoints/test_remembering_subgraphs.py::test_it_remembers_until_the_last_second_of_its_thread",
+    ),
+    "a stand-in for the walk alone": (
+        "checkpoints/parent_walk.py",
+        (" or not await is_walk():", ":"),
+        "checkpoints/test_parent_walk.py::test_only_the_walk_is_given_a_parent_that_was_pruned",
+    ),
+    "a command's leaving a plain thread plain": (
+        "admin/encryption.py",
+        ("    if not is_encrypted(sealed):", "    if False:"),
+        "cli/test_cli_keeps_threads.py::test_a_key_in_the_shell_leaves_a_plain_thread_plain",
+    ),
 }

@@ -1,8 +1,8 @@
 """Keeps a thread alive while a run pauses and resumes inside one step.
 
 A conversation can go on inside one node or subgraph and store no new root checkpoint. So when a
-task pauses, resumes or fails, or a subgraph takes a step, the root's head is *renewed*: it gets the
-life that a put would give it now.
+run resumes, a task pauses or fails, or a subgraph takes a step, the root's head is *renewed*: it
+gets the life that a put would give it now.
 
 Invariant: the subgraphs that the step has called live at least as long as the root checkpoint. If
 one expired first, LangGraph would silently start it again.
@@ -103,17 +103,21 @@ async def renew_remembering(
     """Call it before `root`, or a child of it, is given this life. It looks once in a window."""
     then = min(clock.now(), (root.visible_until or math.inf) / 1000 - 0.001)
 
+    def is_out_of_step(meta: Meta) -> bool:
+        """One that would outlast its thread would be there for the next conversation to find."""
+        return meta.ttl != ttl and meta.visible_until != until
+
     async def renew_one(namespace: str, _: bool) -> None:
         found = await heads.read(context, root.thread, namespace)
         meta = await heads.latest(context, found, at=then)
-        if meta and found.state.keeps(meta) and expiry.outlives(ttl, meta.ttl):
+        if meta and found.state.keeps(meta) and is_out_of_step(meta):
             context.note_meta(await _extend(context, meta, until, ttl))
 
-    if root.format == 1 and root.ttl is not None:  # the look below would miss those with no HEAD
+    if root.format == 1 and (root.ttl or ttl):  # the look below would miss those with no HEAD
         async for found, _ in heads.each_namespace(context, state, first_page=1):
             if remembers(found.head.namespace):
                 await store_derived(context, found)
-    if not expiry.outlives(ttl, root.ttl):
+    if ttl == root.ttl:
         return
     async for head in context.table.rows(Head, root.thread.span("HEAD")):
         if remembers(head.namespace) and not expiry.is_expired(head, clock.now()):
