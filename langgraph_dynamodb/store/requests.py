@@ -17,12 +17,12 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
+from .. import filters
 from ..checks import checked_count, checked_text, several
 from ..errors import InvalidInputError
 from ..format import surrogates
 from ..format.store.keys import Namespace, Place, Subtree, check_length
 from ..format.store.values import Content
-from . import filters
 from .options import Index, checked_fields, checked_lifetime
 
 Order = Literal["newest", "key"]

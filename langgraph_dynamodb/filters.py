@@ -11,7 +11,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from ..errors import InvalidInputError, brief
+from .errors import InvalidInputError, brief
 
 Test = Callable[[Any], bool]
 
