@@ -115,3 +115,12 @@ def test_a_tenant_can_restore_its_own_archive(world, wire, tmp_path):
 
     assert [call.op for call in wire.take() if not is_allowed(world, "acme", call)] == []
     assert saver.get_tuple(thread())
+
+
+def test_it_grants_the_key_as_the_applications_policy_does(world, full):
+    (ours,) = [one for one in statements(world, "acme") if one["Sid"] == "Key"]
+    (theirs,) = [one for one in full.statements("application") if one["Sid"] == "Key"]
+    arn = full.options["kms_key_arn"]
+
+    assert fnmatchcase(arn, ours["Resource"].replace("KEY_ID", arn.rpartition("/")[2]))
+    assert ours | {"Resource": arn} == theirs
