@@ -128,7 +128,8 @@ class Client:
                     break
                 began = time.monotonic()
                 try:
-                    return await self._attempt(service, operation, parameters, settle)
+                    with self.usage.in_span():
+                        return await self._attempt(service, operation, parameters, settle)
                 except failures.SDK_ERRORS as failure:
                     error = failure
             in_doubt = in_doubt or failures.went_unanswered(error)

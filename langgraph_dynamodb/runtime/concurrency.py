@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -112,7 +111,7 @@ async def apart(work: Callable[..., A], /, *args: Any, **kwargs: Any) -> A:
     pool too, enough of them would fill it and wait for ever.
     """
     worker = Workers(1, "callback")
-    future: asyncio.Future[A] = worker.run(copy_context().run, partial(work, *args, **kwargs))
+    future: asyncio.Future[A] = worker.run(partial(work, *args, **kwargs))
     worker.close()
     return await future
 

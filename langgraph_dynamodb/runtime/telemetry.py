@@ -6,10 +6,10 @@ Both hold counts only: no content, and no thread's id.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,8 +30,6 @@ _COUNTS = {
     "stalls": ("{run}", "Runs that were drained, or whose worker was found to have died."),
     "cancellations": ("{run}", "Runs and leases that `cancel` ended."),
 }
-# The SDK's own buckets are meant for milliseconds, and would put nearly every call in the first.
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 @dataclass
@@ -48,6 +46,9 @@ class Usage:
     stalls: int = 0
     cancellations: int = 0
     is_reported: bool = False  # so requests should ask what they were billed
+    # Makes the operation's span the current one, for a request. It cannot be current throughout,
+    # because each step of a listing runs in a context of its own.
+    in_span: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 @cache
@@ -58,11 +59,9 @@ def _instruments() -> tuple[Histogram, dict[str, Counter]] | None:
     except ImportError:
         return None
     meter = metrics.get_meter(_NAME)
+    # It advises no buckets: APIs before 1.30 refuse that, and another library may have pinned one.
     duration = meter.create_histogram(
-        f"{_NAME}.duration",
-        "s",
-        "How long an operation took, with its retries.",
-        explicit_bucket_boundaries_advisory=_SECONDS,
+        f"{_NAME}.duration", "s", "How long an operation took, with its retries."
     )
     counters = {name: meter.create_counter(f"{_NAME}.{name}", *_COUNTS[name]) for name in _COUNTS}
     return duration, counters
@@ -83,6 +82,9 @@ def measured(operation: str, table_name: str) -> Iterator[Usage]:
     }
     span = trace.get_tracer(_NAME).start_span(
         f"{_NAME}.{operation}", kind=trace.SpanKind.CLIENT, attributes=attributes
+    )
+    usage.in_span = partial(
+        trace.use_span, span, record_exception=False, set_status_on_exception=False
     )
     failure = {}
     try:

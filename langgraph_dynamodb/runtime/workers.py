@@ -11,6 +11,7 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -31,13 +32,16 @@ class Workers:
         self._threads = self._unfinished = 0
 
     def run(self, work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        """Work that is cancelled before a thread has taken it up is not done."""
+        """Does the work in a copy of the caller's context, which holds the current trace.
+
+        Work that is cancelled before a thread has taken it up is not done.
+        """
         if self._threads <= self._unfinished and self._threads < self._most:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
             self._threads += 1
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._unfinished += 1
-        self._jobs.put(_Job(work, arguments, future))
+        self._jobs.put(_Job(copy_context().run, (work, *arguments), future))
         return future
 
     def close(self) -> None:

@@ -5,6 +5,11 @@ _PROCESSES, _SETUP = "runtime/test_processes.py::", "aws/test_provisioning.py::"
 _CONCURRENCY = "runtime/test_concurrency.py::"
 
 RUNTIME_MUTATIONS = {
+    "the caller's context in a worker thread": (
+        "runtime/workers.py",
+        ("copy_context().run, (work, *arguments)", "work, arguments"),
+        "runtime/test_telemetry.py::test_a_span_that_the_sdk_begins_is_a_child_of_its_operations",
+    ),
     "the loop's own threads": (
         "runtime/loop.py",
         ("if executor is None:", "if False:"),

@@ -13,6 +13,7 @@ from langgraph_dynamodb.runtime import telemetry
 from tests.archive import runs
 from tests.support import wire as faults
 from tests.support.graphs import begin_run, chat, noise, put, say, thread
+from tests.support.world import session
 
 
 @pytest.fixture
@@ -46,6 +47,26 @@ def test_each_operation_is_a_span_with_its_counts_under_the_callers(world, saver
     assert 5000 < count(stored, "bytes_written") <= count(listed, "bytes_read") < 6000
     assert count(listed, "read_units") > 0
     assert all(call.body["ReturnConsumedCapacity"] == "TOTAL" for call in wire.take())
+
+
+def test_a_span_that_the_sdk_begins_is_a_child_of_its_operations(world, spans):
+    def as_instrumentation_does(model, **_):
+        trace.get_tracer("sdk").start_span(model.name).end()
+
+    events = session(world.transport).events
+    events.register("before-call", as_instrumentation_does)
+    try:
+        saver = world.saver(s3=0, setup=False)
+        put(saver, thread(), {"text": "hi"})
+        list(saver.list(thread()))
+    finally:
+        events.unregister("before-call", as_instrumentation_does)
+
+    names = {span.context.span_id: span.name for span in spans()}
+    pairs = {(span.parent and names[span.parent.span_id], span.name) for span in spans()}
+    assert ("langgraph_dynamodb.put", "PutObject") in pairs
+    assert ("langgraph_dynamodb.list_checkpoints", "Query") in pairs
+    assert all(parent or name.startswith("langgraph_dynamodb.") for parent, name in pairs)
 
 
 def test_a_failure_is_recorded_without_content(saver, spans):
