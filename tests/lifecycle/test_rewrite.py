@@ -70,7 +70,8 @@ def test_a_rewrite_killed_at_each_write_loses_nothing(world, clock):
         saver = world.saver(**options, serde=encrypted(NEW_KEY))
         assert everything(saver) == before
         assert all("ttl" in row for row in world.rows())
-        assert {row["format"]["N"] for row in world.rows("META")} == {"2"}
+        for row in world.rows("META"):  # format 3 is for one that names an object
+            assert row["format"]["N"] == ("3" if f"{world.table}/" in str(row) else "2")
 
     for _ in world.killed_at_each_write(rewrite):
         assert everything(world.saver(s3=True, serde=either)) == before
