@@ -87,13 +87,14 @@ Parameters:
 Conditions:
   HasIndex: !Not [!Equals [!Ref IndexName, ""]]
   HasBucket: !Not [!Equals [!Ref BucketName, ""]]
-  HasLifetime: !Not [!Equals [!Ref ObjectLifetimeDays, "0"]]
+  # A lifetime needs a rule of its own unless the cache's, of 45 days, or an earlier one is the same.
+  HasLifetime: !And
+    - !Not [!Equals [!Ref ObjectLifetimeDays, "0"]]
+    - !Not [!Equals [!Ref ObjectLifetimeDays, "45"]]
   HasItemLifetime: !And
     - !Not [!Equals [!Ref ItemObjectLifetimeDays, "0"]]
+    - !Not [!Equals [!Ref ItemObjectLifetimeDays, "45"]]
     - !Not [!Equals [!Ref ItemObjectLifetimeDays, !Ref ObjectLifetimeDays]]
-  HasAnyLifetime: !Or
-    - !Not [!Equals [!Ref ObjectLifetimeDays, "0"]]
-    - !Not [!Equals [!Ref ItemObjectLifetimeDays, "0"]]
   HasVectors: !Not [!Equals [!Ref VectorIndexName, ""]]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   HasBackups: !Not [!Equals [!Ref BackupBucketName, ""]]
@@ -178,26 +179,29 @@ Resources:
                 SSEAlgorithm: aws:kms
                 KMSMasterKeyID: !Ref KmsKeyArn
             - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
-      LifecycleConfiguration: !If
-        - HasAnyLifetime
-        - Rules:
-            - !If
-              - HasLifetime
-              - Id: !Sub langgraph-dynamodb-${ObjectLifetimeDays}d
-                Status: Enabled
-                Prefix: !Sub ${BucketPrefix}/${TableName}/
-                TagFilters: [{Key: langgraph-dynamodb-days, Value: !Ref ObjectLifetimeDays}]
-                ExpirationInDays: !Ref ObjectLifetimeDays
-              - !Ref AWS::NoValue
-            - !If
-              - HasItemLifetime
-              - Id: !Sub langgraph-dynamodb-${ItemObjectLifetimeDays}d
-                Status: Enabled
-                Prefix: !Sub ${BucketPrefix}/${TableName}/
-                TagFilters: [{Key: langgraph-dynamodb-days, Value: !Ref ItemObjectLifetimeDays}]
-                ExpirationInDays: !Ref ItemObjectLifetimeDays
-              - !Ref AWS::NoValue
-        - !Ref AWS::NoValue
+      LifecycleConfiguration:
+        Rules:
+          - Id: langgraph-dynamodb-45d
+            Status: Enabled
+            Prefix: !Sub ${BucketPrefix}/${TableName}/
+            TagFilters: [{Key: langgraph-dynamodb-days, Value: "45"}]
+            ExpirationInDays: 45
+          - !If
+            - HasLifetime
+            - Id: !Sub langgraph-dynamodb-${ObjectLifetimeDays}d
+              Status: Enabled
+              Prefix: !Sub ${BucketPrefix}/${TableName}/
+              TagFilters: [{Key: langgraph-dynamodb-days, Value: !Ref ObjectLifetimeDays}]
+              ExpirationInDays: !Ref ObjectLifetimeDays
+            - !Ref AWS::NoValue
+          - !If
+            - HasItemLifetime
+            - Id: !Sub langgraph-dynamodb-${ItemObjectLifetimeDays}d
+              Status: Enabled
+              Prefix: !Sub ${BucketPrefix}/${TableName}/
+              TagFilters: [{Key: langgraph-dynamodb-days, Value: !Ref ItemObjectLifetimeDays}]
+              ExpirationInDays: !Ref ItemObjectLifetimeDays
+            - !Ref AWS::NoValue
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy

@@ -1,6 +1,7 @@
-"""LangGraph's checkpoint saver and store, on Amazon DynamoDB."""
+"""LangGraph's checkpoint saver, store and cache, on Amazon DynamoDB."""
 
 from .archive.report import ArchiveError, ArchiveReport, ThreadNotice
+from .cache.interface import DynamoDBCache
 from .catalog.summaries import ThreadSummary
 from .errors import (
     AncestorExpiredError,
@@ -26,6 +27,7 @@ __all__ = [
     "ArchiveError",
     "ArchiveReport",
     "CorruptDataError",
+    "DynamoDBCache",
     "DynamoDBSaver",
     "DynamoDBSaverError",
     "DynamoDBStore",

@@ -29,7 +29,7 @@ class Remedy(StrEnum):
     SET_REGION = "Either pass region_name, or set AWS_DEFAULT_REGION."
     SET_CREDENTIALS = "Either pass a session, set AWS_PROFILE or attach a role."
     CORRECT_BUCKET = "Create it, or correct S3Offload's bucket."
-    ADD_BUCKET = "Pass s3=S3Offload('your-bucket') to the saver or the store."
+    ADD_BUCKET = "Pass s3=S3Offload('your-bucket') to the saver, the store or the cache."
     USE_SAME_BUCKET = "Pass the S3Offload that it was written with."
     USE_SAME_KEY = "Pass the EncryptedSerializer, with the key, that it was written with."
     NAME_THREAD = "A config names it as {'configurable': {'thread_id': ...}}."

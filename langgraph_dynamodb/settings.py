@@ -13,7 +13,7 @@ from .errors import InvalidInputError
 
 _NAME = r"[A-Za-z0-9_.-]{3,255}"
 _NAME_RULE = "3 to 255 letters, digits, '_', '-' or '.'"
-_CENTURY = 100 * 365 * 86_400
+CENTURY = 100 * 365 * 86_400
 
 
 def _check_form(option: str, value: object, pattern: str, rule: str) -> None:
@@ -28,7 +28,7 @@ def check_name(option: str, name: object) -> None:
 
 def check_ttl(seconds: object) -> None:
     if seconds is not None:
-        checked_count("ttl_seconds", seconds, 1, _CENTURY)
+        checked_count("ttl_seconds", seconds, 1, CENTURY)
 
 
 def _check_endpoint(option: str, url: object) -> None:

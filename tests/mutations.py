@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.cache.mutations import CACHE_MUTATIONS
 from tests.catalog.mutations import CATALOG_MUTATIONS
 from tests.format.mutations import FORMAT_MUTATIONS
 from tests.lifecycle.mutations import RETENTION_MUTATIONS
@@ -227,6 +228,7 @@ MUTATIONS |= (
     CATALOG_MUTATIONS | RETENTION_MUTATIONS | STORE_MUTATIONS | RUN_MUTATIONS | RUNTIME_MUTATIONS
 )
 MUTATIONS |= FORMAT_MUTATIONS
+MUTATIONS |= CACHE_MUTATIONS
 
 
 def git(*arguments):

@@ -28,7 +28,7 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
 }
 
 resource "aws_s3_bucket_lifecycle_configuration" "this" {
-  count  = local.has_bucket && length(local.lifetimes) > 0 ? 1 : 0
+  count  = local.has_bucket ? 1 : 0
   bucket = aws_s3_bucket.this[0].id
 
   dynamic "rule" {

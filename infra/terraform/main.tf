@@ -16,7 +16,9 @@ locals {
   has_bucket = var.bucket_name != ""
   has_key    = var.kms_key_arn != ""
   folder     = "${var.bucket_prefix}/${var.table_name}/"
-  lifetimes  = distinct([for days in [var.object_lifetime_days, var.item_object_lifetime_days] : days if days > 0])
+
+  # In days: of the cache's objects, of the saver's, and of the store's.
+  lifetimes = distinct([for days in [45, var.object_lifetime_days, var.item_object_lifetime_days] : days if days > 0])
 }
 
 resource "aws_dynamodb_table" "this" {

@@ -271,7 +271,8 @@ class Table:
     def _ours(self, page: Iterable[Json]) -> list[Item]:
         ours = []
         for item in map(from_wire, page):
-            items.check_format(item)
+            if not items.is_of_cache(item):  # an entry of a newer format is only a miss
+                items.check_format(item)
             if items.is_ours(item):
                 ours.append(item)
                 if isinstance(data := item.get("data"), bytes):

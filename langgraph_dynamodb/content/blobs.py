@@ -39,6 +39,7 @@ from ..format.rows import (
     part_key,
 )
 from ..format.rows.attributes import Reader
+from ..format.store.cache_keys import EntryPlace
 from ..format.store.keys import Place
 from ..format.store.rows import ItemPart
 from ..operation.context import Context
@@ -48,7 +49,7 @@ from ..runtime.ids import new_id
 
 logger = logging.getLogger("langgraph_dynamodb")
 
-Owner = Thread | Place  # a blob belongs to a thread, or to an item of the store
+Owner = Thread | Place  # a blob belongs to a thread, an item of the store or a cache entry
 
 # A partition takes about 1 MB a second, so more than this would stall its thread.
 TABLE_LIMIT = 4 * 1024 * 1024
@@ -146,6 +147,7 @@ async def tidy(context: Context, thread: Owner, blobs: Iterable[Blob]) -> None:
         await remove(replace(context, table=table, bucket=bucket), thread, blobs)
     except DynamoDBSaverError as error:
         finder = "`langgraph-dynamodb verify`" if isinstance(thread, Thread) else "sweep_ttl()"
+        finder = "the cache's clear()" if isinstance(thread, EntryPlace) else finder
         logger.warning("Left an unused upload for %s to find: %s", finder, error)
 
 

@@ -16,6 +16,7 @@ from .rows import Meta, Row
 from .rows.attributes import Reader
 from .rows.kinds import KINDS, kind_at
 from .store import rows as store_rows
+from .store.cache_keys import CACHE_MARK
 from .store.keys import PARTITION_MARK
 from .store.rows import StoreRow
 
@@ -35,7 +36,12 @@ def is_ours(item: Item) -> bool:
 
 
 def is_of_store(item: Item) -> bool:
-    return str(item.get("PK")).startswith(PARTITION_MARK)
+    """Whether it is one of the store's kinds of row, which the cache uses too."""
+    return str(item.get("PK")).startswith((PARTITION_MARK, CACHE_MARK))
+
+
+def is_of_cache(item: Item) -> bool:
+    return str(item.get("PK")).startswith(CACHE_MARK)
 
 
 def check_format(item: Item) -> None:

@@ -1,4 +1,4 @@
-"""A saver or a store on an embedded emulator, for tests. Needs the `local` extra."""
+"""A saver, a store or a cache on an embedded emulator, for tests. Needs the `local` extra."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import boto3
 from botocore.config import Config
 
+from ..cache.interface import DynamoDBCache
 from ..errors import InvalidInputError
 from ..saver import DynamoDBSaver
 from ..settings import S3Offload
@@ -23,9 +24,9 @@ except ModuleNotFoundError as error:
         f"local_saver needs {error.name}. Install langgraph-dynamodb with its `local` extra."
     ) from error
 
-__all__ = ["local_saver", "local_store"]
+__all__ = ["local_cache", "local_saver", "local_store"]
 
-T = TypeVar("T", DynamoDBSaver, DynamoDBStore)
+T = TypeVar("T", DynamoDBSaver, DynamoDBStore, DynamoDBCache[Any])
 
 
 @contextmanager
@@ -48,6 +49,13 @@ def local_store(table_name: str = "checkpoints", **options: Any) -> Iterator[Dyn
         )
     with _local("local_store", DynamoDBStore, table_name, options) as store:
         yield store
+
+
+@contextmanager
+def local_cache(table_name: str = "checkpoints", **options: Any) -> Iterator[DynamoDBCache[Any]]:
+    """Yields a cache, as `local_saver` yields a saver."""
+    with _local("local_cache", DynamoDBCache[Any], table_name, options) as cache:
+        yield cache
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def full_stack(tool, folder):
             "table_name": "agents",
             "bucket_name": f"state-{secrets.token_hex(8)}",
             "bucket_prefix": "apps/agent",
-            "object_lifetime_days": 45,
+            "object_lifetime_days": 30,
             "item_object_lifetime_days": 90,
             "kms_key_arn": world.client("kms").create_key()["KeyMetadata"]["Arn"],
             "backup_bucket_name": world.new_bucket(),

@@ -44,6 +44,14 @@ class Stack:
             options["ttl"] = {"default_ttl": self.options["item_object_lifetime_days"] * 960}
         return self.world.store(self.table, setup=False, **options)
 
+    def cache(self):
+        s3 = None
+        if bucket := self.options.get("bucket_name"):
+            s3 = S3Offload(
+                bucket, prefix=self.options["bucket_prefix"], endpoint_url=self.world.url
+            )
+        return self.world.cache(self.table, setup=False, s3=s3)
+
     @property
     def table(self):
         return self.options.get("table_name", "checkpoints")

@@ -72,6 +72,15 @@ def run_application(saver):
     assert saver.delete_owner("ada") == 1
 
 
+def run_cache(cache):
+    key = ("node",), "input"
+    for value in ("small", noise(320_000), "small"):
+        cache.set({key: (value, 400 * 86_400)})
+        assert cache.get([key]) == {key: value}
+    cache.clear([("node",)])
+    cache.clear()
+
+
 def test_the_application_policy_fits_the_run_time_methods_and_forbids_scans(full):
     full.world.wire.take()
     run_application(full.saver())
@@ -105,7 +114,7 @@ def test_the_operator_policy_fits_those_methods_with_setup_doctor_verify_and_bac
     saver.delete_thread("kept")
     saver.restore(archive, revive=True)
     options = f"--table {stack.table} --index recent --bucket {bucket} --s3-prefix apps/agent"
-    options += f" --ttl-seconds {30 * 86_400} --endpoint-url {world.url}"
+    options += f" --ttl-seconds {20 * 86_400} --endpoint-url {world.url}"
     for command in ("doctor", "verify"):
         assert main([command, *options.split()]) == 0
 

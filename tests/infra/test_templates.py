@@ -34,6 +34,7 @@ def shape(world, name):
 
 def rules(world, bucket):
     found = world.s3.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+    found.sort(key=lambda rule: rule["Expiration"]["Days"])
     return [(rule["Status"], rule["Filter"], rule["Expiration"]["Days"]) for rule in found]
 
 
@@ -53,7 +54,8 @@ def test_a_graph_pauses_and_resumes_on_the_stack_without_setup(stack):
 def test_the_table_and_the_lifecycle_rule_are_those_that_setup_makes(full):
     with new_world() as world:
         s3 = S3Offload(world.bucket, prefix="apps/agent", endpoint_url=world.url)
-        world.saver("agents", s3=s3, index_name="recent", ttl_seconds=30 * 86_400)
+        world.saver("agents", s3=s3, index_name="recent", ttl_seconds=20 * 86_400)
+        world.cache("agents", s3=s3)
         world.store("agents", s3=s3, ttl={"default_ttl": 60 * 1440})
 
         assert shape(full.world, "agents") == shape(world, "agents")
@@ -71,6 +73,7 @@ def test_a_table_without_the_index_is_the_one_that_setup_makes(bare):
 def test_setup_finds_nothing_to_change(stack):
     stack.world.wire.take()
     stack.saver().setup()
+    stack.cache().setup()
 
     sent = {call.op for call in stack.world.wire.take()}
     assert "DescribeTable" in sent

@@ -1,4 +1,4 @@
-"""Holds every key that a tenant's saver and store send to `infra/tenant-policy.json`."""
+"""Holds every key that a tenant's saver, store and cache send to `infra/tenant-policy.json`."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from tests.infra.stacks import as_list
-from tests.infra.test_policies import run_application
+from tests.infra.test_policies import run_application, run_cache
 from tests.support import contract
 from tests.support.graphs import chat, noise, say, thread
 
@@ -72,9 +72,11 @@ def test_it_allows_a_tenants_requests_and_none_of_anothers(world, wire):
         key_prefix="acme", trusted=True
     )
     store = world.store(s3=s3, key_prefix="acme")
+    cache = world.cache(s3=s3, key_prefix="acme")
     wire.take()
 
     run_application(saver)
+    run_cache(cache)
     say(chat(saver), "hi", thread(user_id="ada") | {"metadata": {"run_id": "run"}})
     assert list(saver.list_threads())
     saver.delete_for_runs(["run"])

@@ -12,7 +12,7 @@ import boto3
 import pytest
 from botocore.config import Config
 
-from langgraph_dynamodb import DynamoDBSaver, DynamoDBStore, S3Offload, StorageError
+from langgraph_dynamodb import DynamoDBCache, DynamoDBSaver, DynamoDBStore, S3Offload, StorageError
 from langgraph_dynamodb.local import emulator
 from langgraph_dynamodb.local.server import serving
 from tests.support import ministack
@@ -123,6 +123,10 @@ class World:
         """A store, on the savers' table unless another is named."""
         return self._open(DynamoDBStore, table, s3, setup, options)
 
+    def cache(self, table=None, *, s3=None, setup=True, **options):
+        """A cache, likewise."""
+        return self._open(DynamoDBCache, table, s3, setup, options)
+
     def _open(self, kind, table, s3, setup, options):
         if isinstance(s3, int):
             s3 = self.offload(**({} if s3 is True else {"threshold_bytes": s3}))
@@ -134,6 +138,7 @@ class World:
         self._stack.enter_context(saver)
         needs = (table, s3, options.get("index_name"), options.get("ttl_seconds"))
         needs += (options.get("vector_index"), (options.get("ttl") or {}).get("default_ttl"))
+        needs += (kind is DynamoDBCache,)  # it has a lifecycle rule of its own
         if setup and needs not in self._ready:
             calls = self._wire and self._wire.take()
             saver.setup()

@@ -1,0 +1,1 @@
+"""LangGraph's cache of the results of nodes and tasks."""
