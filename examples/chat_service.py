@@ -5,6 +5,7 @@
     curl -NH 'X-User: ada' --json '{"text": "remember I like tea"}' 127.0.0.1:8000/threads
     curl -NH 'X-User: ada' --json '{"text": "pay Acme"}' 127.0.0.1:8000/threads
     curl -H 'X-User: ada' 127.0.0.1:8000/threads
+    curl -H 'X-User: ada' '127.0.0.1:8000/threads?search=tea'
 
 An answer is streamed as lines of JSON: one for each piece of its text, and then one with the whole
 thread, or with an error. A Stop button posts to /threads/<id>/stop, which any server can take, and
@@ -220,8 +221,16 @@ def build_app(saver, store):
         yield {"thread": await asyncio.to_thread(conversation, summary)}
 
     @app.get("/threads")
-    def sidebar(threads: Threads, after: str | None = None, limit: int = Query(20, ge=1, le=100)):
-        page = list(threads.list_threads(after=after, limit=limit))
+    def sidebar(
+        threads: Threads,
+        search: str = "",
+        archived: bool = False,
+        after: str | None = None,
+        limit: int = Query(20, ge=1, le=100),
+    ):
+        labels = {"archived": True if archived else {"$ne": True}}
+        labels |= {"title": {"$contains": search}} if search else {}
+        page = list(threads.list_threads(labels=labels, after=after, limit=limit))
         after = page[-1].cursor if len(page) == limit else None
         return {"threads": [entry(summary) for summary in page], "after": after}
 
@@ -253,6 +262,10 @@ def build_app(saver, store):
     @app.put("/threads/{thread_id}/title", dependencies=[Depends(existing)])
     def rename(thread_id: str, title: Title, threads: Threads):
         return entry(threads.update_thread(thread_id, labels={"title": title}))
+
+    @app.put("/threads/{thread_id}/archived", dependencies=[Depends(existing)])
+    def archive(thread_id: str, archived: Annotated[bool, Body(embed=True)], threads: Threads):
+        return entry(threads.update_thread(thread_id, labels={"archived": archived}))
 
     @app.post("/threads/{thread_id}/branches")
     def branch(source: Annotated[ThreadSummary, Depends(settled)], threads: Threads):

@@ -433,7 +433,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             filter: Must equal the latest checkpoint's metadata on each of its keys.
             interrupted: True gives the threads that wait for an answer, and False the others.
             owner: Only this owner's threads, without a scan. Leave it out for everyone's.
-            labels: Must equal the thread's labels on each of its keys.
+            labels: A filter on the labels, as the store takes one: `{"archived": {"$ne": True}}`.
             after: The `cursor` of the last summary of the page before.
             status: Only the threads that have it. With the index, `"stalled"` and `"busy"` read
                 only what is running or has stalled.

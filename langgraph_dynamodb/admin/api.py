@@ -74,8 +74,11 @@ class Admin:
         waiting_only: bool,
         owner: str | None,
         status: Status | None,
+        labels: Mapping[str, Any],
     ) -> Iterator[tuple[ThreadSummary, inspection.Step | None]]:
-        return self._runner.iterate(inspection.latest_steps, filter, waiting_only, owner, status)
+        return self._runner.iterate(
+            inspection.latest_steps, filter, waiting_only, owner, status, labels
+        )
 
     def find_step(
         self, thread_id: str, namespace: str, checkpoint_id: str | None

@@ -199,10 +199,12 @@ async def latest_steps(
     waiting_only: bool,
     owner: str | None,
     status: Status | None,
+    labels: Mapping[str, Any],
 ) -> AsyncIterator[tuple[ThreadSummary, Step | None]]:
     """The threads of `list_threads`, each with its latest checkpoint if it has one."""
+    chosen = ... if owner is None else owner
     summaries = list_threads(
-        context, None, waiting_only or None, None, ... if owner is None else owner, status=status
+        context, None, waiting_only or None, None, chosen, labels, status=status
     )
     async for page in batches(summaries, _PAGE):
         steps = await each(lambda summary: find_step(context, summary.thread_id), page)

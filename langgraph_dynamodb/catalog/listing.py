@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
+from .. import filters
 from ..aws.expressions import starts
 from ..aws.table import IndexEntry
 from ..checkpoints import arguments, index
@@ -45,7 +46,7 @@ class _Wanted:
     filter: Mapping[str, Any]
     interrupted: bool | None
     owner: str | None  # as a digest
-    labels: Mapping[str, Any]
+    labels: filters.Test | None
     after: Position | None
     status: Status | None
 
@@ -78,7 +79,7 @@ class _Wanted:
             and self.status in (None, found.summary.status)
             and self.interrupted in (None, found.waiting_since is not None)
             and arguments.matches(found.summary.metadata, self.filter)
-            and arguments.matches(found.summary.labels, self.labels)
+            and (self.labels is None or self.labels(found.summary.labels))
         )
         # Its own position is the greater one if it has changed since the candidate was listed.
         return (
@@ -107,7 +108,7 @@ async def list_threads(
         filter=arguments.checked_filter(filter),
         interrupted=interrupted,
         owner=chosen_owner(context, owner),
-        labels={} if labels is None else checked_labels(labels),
+        labels=None if labels is None else filters.compiled(checked_labels(labels), "labels"),
         after=None if after is None else Position.parse(after),
         status=status,
     )

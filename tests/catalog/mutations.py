@@ -92,6 +92,16 @@ CATALOG_MUTATIONS = {
         ("_members(context, wanted.owner) if wanted.owner else ", ""),
         "catalog/test_thread_listing.py::test_a_sidebar_takes_three_requests_and_one_for_each_waiting_thread",
     ),
+    "telling True from 1 in a filter": (
+        "filters.py",
+        ("isinstance(value, bool) == isinstance(wanted, bool) and ", ""),
+        "test_filters.py::test_items_and_labels_pass_the_same_filters",
+    ),
+    "refusing an unknown operator": (
+        "filters.py",
+        ('if part.startswith("$"):', "if False:"),
+        "test_filters.py::test_a_filter_that_means_nothing_is_refused_before_anything_is_read",
+    ),
     "merging labels": (
         "catalog/update.py",
         ("merged(said.labels, given)", "merged({}, given)"),

@@ -25,6 +25,22 @@ def test_an_operator_adopts_labels_lists_exports_and_erases(world, saver, cli, t
     assert [one.thread_id for one in saver.list_threads()] == ["b"]
 
 
+def test_threads_filters_by_labels(saver, cli):
+    def listed(*labels):
+        options = [part for label in labels for part in ("--label", label)]
+        found = json.loads(cli("threads", *options, "--json").out)["threads"]
+        return sorted(one["thread_id"] for one in found)
+
+    saver.update_thread("a", labels={"title": "Trip to Rome", "archived": True})
+    saver.update_thread("b", labels={"title": "Rome again"})
+    say(chat(saver), "hi", thread("c"))
+
+    assert listed("archived=true") == listed("title=Trip to Rome") == ["a"]
+    assert listed('archived={"$ne":true}') == ["b", "c"]
+    assert listed('title={"$contains":"trip"}', 'title={"$contains":"rome"}') == ["a"]
+    assert [cli("threads", "--label", bad).code for bad in ("title", 'a={"$like":1}')] == [2, 2]
+
+
 @pytest.mark.parametrize("lost", ["LABELS", "MEMBER"])
 def test_verify_finds_a_lost_row_and_update_mends_it(world, saver, cli, lost):
     saver.update_thread("t", owner="ada")

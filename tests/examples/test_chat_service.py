@@ -63,6 +63,22 @@ def bob(url):
         yield person
 
 
+def test_the_sidebar_searches_titles_and_hides_archived_threads(ada, bob):
+    def titles(**params):
+        return [one["title"] for one in ada.get("/threads", params=params).json()["threads"]]
+
+    old, *_ = (ada.say(text) for text in ("Rome in May", "Trip to Rome", "Taxes"))
+    path = f"/threads/{old['id']}/archived"
+    assert bob.put(path, json={"archived": True}).status_code == 404
+    assert titles(search="rome") == ["Trip to Rome", "Rome in May"]
+
+    ada.put(path, json={"archived": True})
+
+    assert titles() == ["Taxes", "Trip to Rome"]
+    assert titles(search="rome") == ["Trip to Rome"]
+    assert titles(archived=True) == ["Rome in May"]
+
+
 def test_the_sidebar_is_paged_newest_first_and_shows_new_titles(ada, bob):
     first, second, _ = (ada.say(text) for text in ("one", "two", "three"))
     bob.say("not hers")

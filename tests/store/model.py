@@ -86,7 +86,7 @@ def _passes(value, wanted):
     return all(
         _holds(value, name, inner)
         if name.startswith("$")
-        else isinstance(value, dict) and name in value and _passes(value[name], inner)
+        else isinstance(value, dict) and _passes(value.get(name), inner)
         for name, inner in wanted.items()
     )
 

@@ -11,7 +11,7 @@ WORDS = ["tea", "chess", "golf", "rain", "green", "black", "old", "Rome"]
 
 
 class Operations:
-    """`plain` leaves out the filters that LangGraph's Postgres store gets wrong or refuses."""
+    """`plain` leaves out the filters that the Postgres store answers otherwise, or refuses."""
 
     def __init__(self, dice, *, plain=False, lifetimes=(None,)):
         self.dice, self.plain, self.lifetimes = dice, plain, lifetimes
@@ -58,9 +58,13 @@ class Operations:
 
     def search(self):
         dice, query = self.dice, self.dice.choice([None, self.text()])
-        operator = dice.choice(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"])
+        operator = dice.choice(
+            ["$eq", "$gte" if self.plain else "$ne", "$gt", "$gte", "$lt", "$lte"]
+        )
         filters = [None, None, {"n": self.number()}, {"n": {operator: dice.randrange(5)}}]
-        filters += [{"word": {operator: dice.choice(WORDS)}, "n": {"$ne": 1}}]
+        filters += [
+            {"word": {operator: dice.choice(WORDS)}, "n": {"$gt" if self.plain else "$ne": 1}}
+        ]
         filters += [{"in": {"$eq": {"n": self.number()}}}]
         filters += [] if self.plain else [{"in": {"n": {operator: 2}}}]
         return SearchOp(

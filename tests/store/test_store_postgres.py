@@ -81,6 +81,12 @@ class TestWhereWeDifferOnPurpose:
             ["word"],
         ]
 
+    def test_an_absent_field_differs_from_any_value(self, store, postgres):
+        for one in (store, postgres):
+            one.put(ADA, "k", {"n": 1})
+        assert keys(store.search(ADA, filter={"done": {"$ne": True}})) == ["k"]
+        assert keys(postgres.search(ADA, filter={"done": {"$ne": True}})) == []
+
     def test_a_filter_reaches_into_objects(self, store, postgres):
         store.put(ADA, "k", {"home": {"city": "Rome"}})
         assert keys(store.search(ADA, filter={"home": {"city": "Rome"}})) == ["k"]

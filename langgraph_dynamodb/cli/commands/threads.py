@@ -40,6 +40,14 @@ Filters = Annotated[
         help="Only those with this metadata. The value is JSON if it parses, else text.",
     ),
 ]
+WantedLabels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label",
+        metavar="KEY=VALUE",
+        help="""Only those with this label. The value may be a test, as in {"$contains":"Rome"}.""",
+    ),
+]
 NewLabels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="Set a label. The value null removes it."),
@@ -61,6 +69,7 @@ def threads(
     interrupted: Interrupted = False,
     status: WantedStatus = None,
     filters: Filters = None,
+    labels: WantedLabels = None,
     owner: Owner = None,
     limit: Limit = 20,
     everything: Everything = False,
@@ -68,8 +77,10 @@ def threads(
 ) -> None:
     """List threads, most recently active first."""
     wanted = dict(map(condition, filters or ()))
+    tests = [dict([condition(one, "--label")]) for one in labels or ()]  # two may name one label
+    labelled = {"$and": tests} if tests else {}
     with connection.saver() as saver, output.progress("Listing") as advance:
-        found, stream = [], Admin(saver).latest_steps(wanted, interrupted, owner, status)
+        found, stream = [], Admin(saver).latest_steps(wanted, interrupted, owner, status, labelled)
         for summary, step in islice(stream, None if everything else limit + 1):
             found.append(_described(summary, step))
             advance()

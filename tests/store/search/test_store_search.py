@@ -25,15 +25,15 @@ FILTERS = [
     ({"born": {"$lt": date(2001, 1, 1)}}, "cyd"),
     ({"on": True}, "ada"),
     ({"on": {"$gte": 1}}, "bob"),
-    ({"on": {"$ne": True}}, "bob"),
+    ({"on": {"$ne": True}}, "bob cyd dee"),
     ({"tags": ("a",)}, "ada"),
-    ({"home": None}, "cyd"),
+    ({"home": None}, "cyd dee"),
     ({"home": {"city": "Rome"}}, "ada"),
     ({"home": {"zip": {"$lt": 2}}, "age": 9}, "ada"),
     ({"home": {"$eq": {"city": "Rome"}}}, ""),
     ({"home": {"$eq": {"city": "Oslo"}}}, "bob"),
     ({"a.b": 1}, "cyd"),
-    ({"home.city": "Rome"}, ""),
+    ({"home.city": "Rome"}, "ada"),
 ]
 
 
