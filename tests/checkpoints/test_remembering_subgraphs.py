@@ -135,6 +135,14 @@ def test_it_follows_its_thread_to_a_shorter_ttl(world, fresh, before):
         assert tell(fresh(), "b", name="idle", durability="sync") == dialogue("b")
 
 
+def test_a_head_whose_rows_have_gone_reads_as_empty_and_not_as_damaged(world, wait, fresh):
+    lasting, inner = world.saver(ttl_seconds=100 * TTL), thread(checkpoint_ns="expert")
+    put(lasting, thread())
+    put(fresh(), put(lasting, inner))
+    wait(2 * TTL)
+    assert fresh().get_tuple(inner) is None
+
+
 def test_a_subgraph_that_release_0_1_stored_remembers_too(world, wait, fresh):
     fresh()
     tell(previous_release.saver(world, ttl_seconds=TTL), "a")

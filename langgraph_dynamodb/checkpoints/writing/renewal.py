@@ -109,6 +109,13 @@ async def renew_remembering(
 
     async def renew_one(namespace: str, _: bool) -> None:
         found = await heads.read(context, root.thread, namespace)
+        is_overdue = found.head.has_lapsed(clock.now())
+        if (
+            is_overdue
+            and (named := found.head.address)
+            and not await context.table.get(Meta, named.meta_key)
+        ):
+            return  # it has expired and gone, which is no damage
         meta = await heads.latest(context, found, at=then)
         if meta and found.state.keeps(meta) and is_out_of_step(meta):
             context.note_meta(await _extend(context, meta, until, ttl))

@@ -76,15 +76,19 @@ class Namespace:
 
 async def _lasting_with_root(context: Context, state: ThreadState, head: Head) -> Head:
     """Rule 5. A conversation that began after the subgraph had expired does not bring it back."""
-    now, root, rows_until = clock.now(), state.root, head.ttl or math.inf
-    if not (remembers(head.namespace) and head.has_lapsed(now) and now < rows_until):
+    now, root = clock.now(), state.root
+    if not (remembers(head.namespace) and head.has_lapsed(now)) or expiry.is_expired(head, now):
         return head
     if root.put is None:  # the state was loaded without it
         root = state.head_of("", await context.table.get(Head, root.key))
     stored_at = (ticks_in_id(root.checkpoint_id or "") or 0) / TICKS_PER_SECOND
     if root.checkpoint_id is None or root.visible_until is None or head.has_lapsed(stored_at):
         return head
-    is_of_its_window = (head.visible_until or 0) < root.visible_until <= rows_until * 1000
+    # HEAD has the greatest `ttl` of its namespace, so only META tells how long the head lasts.
+    if not (head.address and (meta := await context.table.get(Meta, head.address.meta_key))):
+        return head
+    rows_until = (meta.ttl or math.inf) * 1000
+    is_of_its_window = (head.visible_until or 0) < root.visible_until <= rows_until
     return replace(head, visible_until=root.visible_until) if is_of_its_window else head
 
 
