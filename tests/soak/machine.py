@@ -163,7 +163,7 @@ class Machine(RuleBasedStateMachine):
         saver, ttl, name, parent = self.pick(dice)
         number, source = self.new_id(dice), dice.choice(["loop", "loop", "fork"])
         if parent is None or dice.random() < 0.1:
-            namespace, values = dice.choice(["", "", "sub"]), {"big": dice.randbytes(5000)}
+            namespace, values = dice.choice(["", "", "sub:1"]), {"big": dice.randbytes(5000)}
             parent = Checkpoint(namespace, None, None, values, "", {"writes": []}, number, [])
         added = [
             TranscriptEntry(len(parent.entries) + n, f"{number}.{n}", dice.randbytes(40))
