@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -41,9 +41,8 @@ class Copyable:
             if isinstance(value, Connections):
                 setattr(clone, name, Connections(value.settings))
             elif isinstance(value, Runner):
-                setattr(
-                    clone, name, Runner(Connections(value.connections.settings), value.serde, None)
-                )
+                connections = Connections(value.connections.settings)
+                setattr(clone, name, replace(value, connections=connections))
             elif name not in _BORROWED:
                 setattr(clone, name, copy.deepcopy(value, memo))
         return clone

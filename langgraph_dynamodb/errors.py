@@ -92,6 +92,10 @@ class RunCancelledError(ThreadChangedError):
     """`cancel` ended this run's lease, or a later run of the same caller took its place."""
 
 
+class ItemChangedError(DynamoDBSaverError):
+    """A store's item is not the one that `if_unchanged` named. Nothing was stored."""
+
+
 class ThreadOwnerError(DynamoDBSaverError):
     """The thread is not that of the owner whom the call names, or the call names none."""
 

@@ -18,6 +18,7 @@ from weakref import WeakValueDictionary
 from ..format.keys import Address, Thread
 from ..format.payloads import State
 from ..format.rows import Channels, Control, Head, Meta, Use, Write
+from ..format.store.keys import Place, Subtree
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -96,12 +97,31 @@ class Sharing:
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
+class KnownVectors(NamedTuple):
+    """The content of one of the store's VECTOR rows, decoded."""
+
+    place: Place
+    put: str
+    floats: bytes
+
+
+class KnownEmbeddings(NamedTuple):
+    """What a search found under a prefix. `store/search/embeddings.py` says how it is confirmed."""
+
+    rows: list[KnownVectors]
+    size: int
+    least_size: int  # with less than this, to confirm them would cost more than to read them
+
+
 class Cache:
     def __init__(self, cache_bytes: int) -> None:
         # By thread and put. A payload never changes, so an entry is current if a META names it.
         # Shared values are here too, by name, each as a state with one section.
         self.states: LruCache[tuple[Thread, str], State] = LruCache(
             cache_bytes, lambda state: state.size + 256 * len(state.sections)
+        )
+        self.embeddings: LruCache[Subtree, KnownEmbeddings] = LruCache(
+            cache_bytes, lambda known: known.size
         )
         self.controls: LruCache[Thread, Control] = LruCache()
         # By run id: how far back, in ticks, `delete_for_runs` read the index to find that run.

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from langgraph.store.base import Item, SearchItem
@@ -23,9 +22,8 @@ from .requests import Get, Listing, Request, Search, Write
 from .search.namespaces import list_namespaces
 from .search.ordered import by_key, by_time
 from .search.similarity import by_similarity
-from .write import write
-
-EPOCH = datetime.fromtimestamp(0, UTC)
+from .times import as_datetime
+from .write import write, write_if_unchanged
 
 
 async def store_batch(
@@ -46,7 +44,10 @@ async def store_batch(
             error.problem, remedy="Put the item again, or delete it and restore it from a backup."
         ) from None
     has_vectors_to_delete = index is not None and any(one.content is None for one in writes)
-    await write(context, changes, read_first=has_vectors_to_delete)
+    if changes and changes[0].replaces != "anything":  # such a put is alone in its batch
+        await write_if_unchanged(context, *changes)
+    else:
+        await write(context, changes, read_first=has_vectors_to_delete)
     return results
 
 
@@ -90,6 +91,6 @@ def _fields(found: Found) -> dict[str, Any]:
         "namespace": row.place.namespace,
         "key": row.place.id,
         "value": found.content.value,
-        "created_at": EPOCH + timedelta(microseconds=row.created),
-        "updated_at": EPOCH + timedelta(microseconds=row.updated),
+        "created_at": as_datetime(row.created),
+        "updated_at": as_datetime(row.updated),
     }

@@ -15,6 +15,7 @@ from ..operation.context import Context
 from .embedding import Embedded
 from .options import Index
 from .requests import Write
+from .times import Version
 
 TABLE_LIMIT = 16 * 1024 * 1024  # of one value, compressed, when there is no bucket
 # An item's rows must fit in one transaction: 100 actions and 4 MB, its own row and the fence's too.
@@ -55,8 +56,9 @@ class Change:
     sealed: bytes | None  # None deletes the item
     vectors: Sequence[Vectors] = ()
     lifetime: int | None = None
-    # What it may take the place of: anything, nothing that is live, or one row as it was read.
-    replaces: Literal["anything", "nothing", "expired"] | ItemRow = "anything"
+    # What it may take the place of: anything, nothing that is live, one row as it was read, or
+    # a live item of one version, even if its row was written again since.
+    replaces: Literal["anything", "nothing", "expired"] | ItemRow | Version = "anything"
     times: tuple[int, int] | None = None  # `created` and `updated`, if they are not to be now
     expires: int | None = None  # if the lifetime is not to start now
     revived: int | None = None  # as in `ItemRow`
@@ -68,11 +70,11 @@ class Change:
 
 def change_of(context: Context, index: Index | None, write: Write, embedded: Embedded) -> Change:
     if write.content is None:
-        return Change(write.place, None)
+        return Change(write.place, None, replaces=write.replaces)
     sealed = values.seal(context.codec, str(write.place), write.content)
     floats = b"".join(embedded.documents[text] for text in write.texts)
     vectors = split(context.codec, index, floats) if index else []
-    return checked(context, Change(write.place, sealed, vectors, write.lifetime))
+    return checked(context, Change(write.place, sealed, vectors, write.lifetime, write.replaces))
 
 
 def split(codec: Codec, index: Index, floats: bytes) -> list[Vectors]:

@@ -43,6 +43,7 @@ async def delete_namespace(context: Context, subtree: Subtree) -> int:
     deleted = await _delete_items(context, subtree, "anything")
     await each(lambda span: _delete_stray_vectors(context, span), subtree.spans("VECTOR"))
     await delete_unnamed_uploads(context, subtree)
+    context.cache.embeddings.drop_where(subtree.overlaps)
     return deleted
 
 

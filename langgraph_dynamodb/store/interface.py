@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import os
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 from botocore.config import Config
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.store.base import BaseStore, IndexConfig, Op, Result, SearchItem, SearchOp, TTLConfig
+from langgraph.store.base import (
+    NOT_PROVIDED,
+    BaseStore,
+    IndexConfig,
+    Item,
+    NotProvided,
+    Op,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+)
 
 from ..archive.report import ArchiveReport
 from ..checks import checked_flag
@@ -31,7 +44,7 @@ from .bulk.sources import source_items
 from .cleanup import delete_namespace, sweep_ttl
 from .embedding import aembed, embed
 from .options import checked_index, default_seconds
-from .requests import Order, checked_batch, checked_subtree
+from .requests import Order, Request, Write, checked_batch, checked_subtree, conditional
 from .search.vector_index import checked_definition
 
 
@@ -53,9 +66,11 @@ class DynamoDBStore(Copyable, BaseStore):
         serde: Turns values into bytes. An `EncryptedSerializer` encrypts values and embeddings.
         s3: Where large values go. Without it, a value can take up to 16 MB, compressed.
         key_prefix: Stores that share a table see only the items under their own prefix.
+        cache_bytes: The most memory that the embeddings of recent searches may take.
     """
 
     supports_ttl = True
+    _expected: Item | NotProvided | None = NOT_PROVIDED  # see `_expecting`
 
     def __init__(
         self,
@@ -71,6 +86,7 @@ class DynamoDBStore(Copyable, BaseStore):
         serde: SerializerProtocol | None = None,
         s3: S3Offload | None = None,
         key_prefix: str = "",
+        cache_bytes: int = 64 * 1024 * 1024,
     ) -> None:
         if not (serde is None or hasattr(serde, "dumps_typed")):
             raise InvalidInputError(
@@ -86,19 +102,28 @@ class DynamoDBStore(Copyable, BaseStore):
             ttl_seconds=default_seconds(ttl),
             index_name=None,
             key_prefix=key_prefix,
-            cache_bytes=0,
+            cache_bytes=cache_bytes,
         )
         self.index_config, self.ttl_config = index, ttl
         self._index = checked_index(index, vector_index, serde)
         self._vector_index = None
         if self._index and vector_index is not None:
             self._vector_index = checked_definition(vector_index, self._index.dims)
-        self._key_prefix = key_prefix
         self._run = Runner(Connections(settings), serde or JsonPlusSerializer(), None)
 
     @property
     def table_name(self) -> str:
         return self._run.connections.settings.table_name
+
+    def scoped(self, *, key_prefix: str) -> Self:
+        """A view that shares this store's connections and cache. One can be made for each request.
+
+        Args:
+            key_prefix: In place of the store's.
+        """
+        view, settings = copy.copy(self), replace(self._run.own_settings, key_prefix=key_prefix)
+        view._run = replace(self._run, settings=settings)
+        return view
 
     def setup(self) -> None:
         """Creates whatever is missing: the table, its TTL and vector index, the lifecycle rule.
@@ -116,6 +141,38 @@ class DynamoDBStore(Copyable, BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return await self._abatch(ops, "newest")
+
+    def put(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Literal[False] | list[str] | None = None,
+        *,
+        ttl: float | NotProvided | None = NOT_PROVIDED,
+        if_unchanged: Item | NotProvided | None = NOT_PROVIDED,
+    ) -> None:
+        """Stores an item, in place of any that has this namespace and key.
+
+        Args:
+            index: The fields to embed, in place of the store's. False embeds nothing.
+            ttl: The lifetime in minutes, in place of `default_ttl`. With None it never expires.
+            if_unchanged: The item as `get` or `search` gave it, or None if there was none. If that
+                is no longer so, nothing is stored and `ItemChangedError` is raised.
+        """
+        BaseStore.put(self._expecting(if_unchanged), namespace, key, value, index, ttl=ttl)
+
+    async def aput(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Literal[False] | list[str] | None = None,
+        *,
+        ttl: float | NotProvided | None = NOT_PROVIDED,
+        if_unchanged: Item | NotProvided | None = NOT_PROVIDED,
+    ) -> None:
+        await BaseStore.aput(self._expecting(if_unchanged), namespace, key, value, index, ttl=ttl)
 
     def search(
         self,
@@ -298,12 +355,29 @@ class DynamoDBStore(Copyable, BaseStore):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _batch(self, ops: Iterable[Op], order: Order) -> list[Any]:
+    @property
+    def _key_prefix(self) -> str:
+        return self._run.own_settings.key_prefix
+
+    def _expecting(self, item: Item | NotProvided | None) -> Self:
+        """Carries a put's condition through `BaseStore.put`, whose `PutOp` has no field for it."""
+        if isinstance(item, NotProvided):
+            return self
+        (view := copy.copy(self))._expected = item
+        return view
+
+    def _requests(self, ops: Iterable[Op], order: Order) -> list[Request]:
         requests = checked_batch(self._key_prefix, self._index, ops, order)
+        if isinstance(self._expected, NotProvided):
+            return requests
+        return [conditional(r, self._expected) if isinstance(r, Write) else r for r in requests]
+
+    def _batch(self, ops: Iterable[Op], order: Order) -> list[Any]:
+        requests = self._requests(ops, order)
         return self._run.call(store_batch, self._index, requests, embed(self._index, requests))
 
     async def _abatch(self, ops: Iterable[Op], order: Order) -> list[Any]:
-        requests = checked_batch(self._key_prefix, self._index, ops, order)
+        requests = self._requests(ops, order)
         embedded = await aembed(self._index, requests)
         return await self._run.acall(store_batch, self._index, requests, embedded)
 

@@ -35,6 +35,7 @@ from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
+from .times import stamp
 
 
 async def mark_erased(context: Context, subtree: Subtree, newest: int) -> None:
@@ -46,7 +47,7 @@ async def mark_erased(context: Context, subtree: Subtree, newest: int) -> None:
             await context.table.put(Fence(partition, new_id()))
 
     now = clock.now()
-    until, ttl = max(newest, int(now * 1e6)), int(now) + TOMBSTONE_SECONDS
+    until, ttl = max(newest, stamp(now)), int(now) + TOMBSTONE_SECONDS
     await _put(context, Erased(subtree.key_prefix, subtree.digests, until, ttl))
     await each(change_fence, subtree.partitions)
 

@@ -1,20 +1,22 @@
 """Reads ITEM rows, and the values and vectors that they name.
 
 A put that replaces a large value removes the old blob, perhaps while it is being read. So what
-looks like damage is read again from the item's row, and only then reported.
+looks like damage is read again from the item's row, and only then reported. A get raises it. A
+search logs it and leaves the item out, so that one item cannot hide all those beside it.
 """
 
 from __future__ import annotations
 
 import asyncio
 import heapq
+import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from ..aws.table import Rows, decode_as
 from ..content import blobs
-from ..errors import CorruptDataError, damaged
+from ..errors import CorruptDataError, UndecodableError, damaged
 from ..format.items import Item
 from ..format.keys import Key, Span
 from ..format.rows import Remote
@@ -25,6 +27,8 @@ from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..runtime.concurrency import each, together
+
+logger = logging.getLogger("langgraph_dynamodb")
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 100, 8 * 1024 * 1024
 
@@ -63,6 +67,30 @@ def is_live(expires: object, now: float) -> bool:
 def live_rows(items: Iterable[Item]) -> list[ItemRow]:
     now = clock.now()
     return [decode_as(ItemRow, item) for item in items if is_live(item.get("expires"), now)]
+
+
+@contextmanager
+def logging_damage(place: Place, consequence: str = "A search leaves it out.") -> Iterator[None]:
+    """A wrong key or serde is still raised, since that is the caller's fault and not the item's."""
+    try:
+        yield
+    except UndecodableError:
+        raise
+    except CorruptDataError as error:
+        remedy = "Put it again, or delete it and restore it from a backup."
+        logger.warning("%s %s %s", Unreadable(place, error), consequence, remedy)
+
+
+def intact_rows(items: Iterable[Item]) -> list[ItemRow]:
+    """As `live_rows`, for a search."""
+    rows = []
+    for item in items:
+        try:
+            rows += live_rows([item])
+        except CorruptDataError:
+            with logging_damage(place_of(item)):
+                raise
+    return rows
 
 
 def place_of(item: Item) -> Place:
@@ -138,7 +166,7 @@ async def whole(context: Context, row: ItemRow, *, vectors: bool = False) -> Sto
             return Stored(current, sealed)
         # Only a transactional read waits for a put whose rows are not all visible yet.
         read = context.table.get_settled if afresh else context.table.get_many
-        found = await read(_vector_keys(current))
+        found = await read(vector_keys(current))
         return Stored(current, sealed, _vectors_in(found, current))
 
     return await retry_on_change(attempt)
@@ -148,7 +176,7 @@ async def with_vectors(
     context: Context, rows: Sequence[ItemRow]
 ) -> list[Stored | CorruptDataError | None]:
     """`whole` for many rows, in fewer requests. The error of a damaged item takes its place."""
-    prefetched = await context.table.get_many(key for row in rows for key in _vector_keys(row))
+    prefetched = await context.table.get_many(key for row in rows for key in vector_keys(row))
 
     async def one(row: ItemRow) -> Stored | CorruptDataError | None:
         with suppress(CorruptDataError):
@@ -162,12 +190,12 @@ async def with_vectors(
     return await each(one, rows)
 
 
-def _vector_keys(row: ItemRow) -> list[Key]:
+def vector_keys(row: ItemRow) -> list[Key]:
     return [row.place.vector_key(number) for number in range(row.vectors)]
 
 
 def _vectors_in(found: Rows, row: ItemRow) -> list[VectorRow]:
-    rows = [found.get(VectorRow, key) for key in _vector_keys(row)]
+    rows = [found.get(VectorRow, key) for key in vector_keys(row)]
     if not all(one and one.put == row.put for one in rows):
         raise damaged(f"embeddings of {row.place} are missing")
     return list(filter(None, rows))
@@ -182,6 +210,26 @@ async def load(context: Context, rows: Sequence[ItemRow]) -> AsyncIterator[Found
     for batch in by_size(rows):
         stored = await each(lambda row: whole(context, row), batch)
         for found in await asyncio.to_thread(decode, stored):
+            yield found
+
+
+async def load_intact(context: Context, rows: Sequence[ItemRow]) -> AsyncIterator[Found]:
+    """As `load`, for a search."""
+
+    async def fetch(row: ItemRow) -> Stored | None:
+        with logging_damage(row.place):
+            return await whole(context, row)
+        return None
+
+    def decode(batch: list[Stored | None]) -> list[Found]:
+        found = []
+        for stored in filter(None, batch):
+            with logging_damage(stored.row.place):
+                found.append(_unsealed(context, stored))
+        return found
+
+    for batch in by_size(rows):
+        for found in await asyncio.to_thread(decode, await each(fetch, batch)):
             yield found
 
 

@@ -11,12 +11,16 @@ from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import each
 from .changes import Change, Vectors
-from .read import whole
+from .read import logging_damage, whole
 from .write import write
 
 
 async def refresh(context: Context, rows: Iterable[ItemRow]) -> None:
-    await each(lambda row: _refresh(context, row), {row.place: row for row in rows}.values())
+    async def one(row: ItemRow) -> None:
+        with logging_damage(row.place, "Its lifetime was not renewed."):
+            await _refresh(context, row)
+
+    await each(one, {row.place: row for row in rows}.values())
 
 
 async def _refresh(context: Context, row: ItemRow) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from langgraph.store.base import (
     GetOp,
     InvalidNamespaceError,
+    Item,
     ListNamespacesOp,
     MatchCondition,
     PutOp,
@@ -24,6 +25,7 @@ from ..format import surrogates
 from ..format.store.keys import Namespace, Place, Subtree, check_length
 from ..format.store.values import Content
 from .options import Index, checked_fields, checked_lifetime
+from .times import Version
 
 Order = Literal["newest", "key"]
 
@@ -60,6 +62,7 @@ class Write:
     content: Content | None  # None deletes the item
     texts: list[str] = field(default_factory=list)  # to be embedded
     lifetime: int | None = None
+    replaces: Literal["anything", "nothing"] | Version = "anything"
 
 
 Request = Get | Search | Listing | Write
@@ -110,6 +113,20 @@ def checked_write(key_prefix: str, index: Index | None, op: PutOp) -> Write:
     )
     content = Content(surrogates.joined(dict(op.value)), fields)
     return Write(place, content, texts_of(index, place, content), checked_lifetime("ttl", op.ttl))
+
+
+def conditional(write: Write, expected: object) -> Write:
+    """The same write, if the item is still `expected`. None expects that there is no item."""
+    if expected is None:
+        return replace(write, replaces="nothing")
+    if not isinstance(expected, Item):
+        raise InvalidInputError(
+            f"must be an item from get or search, or None, not {type(expected).__name__}.",
+            option="if_unchanged",
+        )
+    if (expected.namespace, expected.key) != (write.place.namespace, write.place.id):
+        raise InvalidInputError(f"is another item than {write.place}.", option="if_unchanged")
+    return replace(write, replaces=Version.of(expected))
 
 
 def texts_of(index: Index | None, place: Place, content: Content) -> list[str]:

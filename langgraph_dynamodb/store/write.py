@@ -9,6 +9,9 @@ transaction. A blob outside the row is uploaded before it, and the old one is re
 2. If the condition fails, the old row is read. The next attempt is dated after that row, whatever
    this host's clock says, and names that row's put if it has something to remove.
 
+A put with `if_unchanged` begins at step 2. It compares the row's times, and always names that row's
+put. If a refresh or `reindex` writes the row in between, it reads again and finds the same times.
+
 Races:
 - An attempt that went unanswered may land after its retry, and bring back an item that was deleted
   meanwhile. Only a transaction has a token against that, so even one row is written in one.
@@ -32,7 +35,7 @@ from ..aws.expressions import ABSENT, Expression, compare, equal, lacks, overwri
 from ..aws.failures import ConditionError
 from ..aws.table import Action, Check, Delete, Put, Rows, Update, decode_as
 from ..content import blobs
-from ..errors import CorruptDataError, StorageError
+from ..errors import CorruptDataError, ItemChangedError, StorageError, damaged
 from ..format import items
 from ..format.items import Item
 from ..format.rows import Remote
@@ -45,6 +48,7 @@ from ..runtime.ids import new_id
 from . import marks
 from .changes import MOST_VECTOR_ROWS, Change
 from .read import is_live
+from .times import Version, stamp
 
 _GROUP = 25  # A transaction could take 100, but a conflict on any item has all of it billed again.
 # A transaction bills double, so this is within the 1,000 units that a partition takes a second.
@@ -97,6 +101,17 @@ async def write(context: Context, changes: Sequence[Change], *, read_first: bool
     `read_first` saves the first attempt where it would probably fail.
     """
     return [*(await _write(context, changes, read_first)).values()].count("written")
+
+
+async def write_if_unchanged(context: Context, change: Change) -> None:
+    """Raises if the item is not what the change is to replace."""
+    outcome = (await _write(context, [change], True))[change.place]
+    if outcome == "damaged":
+        cause = damaged(f"the row of {change.place} cannot be read")
+        raise CorruptDataError(cause.problem, remedy="Put the item without if_unchanged.")
+    if outcome != "written":
+        what = "exists" if change.replaces == "nothing" else "has changed or gone since it was read"
+        raise ItemChangedError(f"The {change.place} {what}.", remedy="Get it, and try again.")
 
 
 async def bring_in(context: Context, changes: Sequence[Change]) -> dict[Place, Outcome]:
@@ -157,6 +172,11 @@ def _plan(context: Context, change: Change, found: Rows) -> _Plan | Outcome:
     match change.replaces:
         case ItemRow(put=put) if stored is None or stored.get("put") != put:
             return "left"
+        case Version() as version:
+            if stored is None or not was_live:
+                return "left"
+            if (old := _decoded(stored)) is None or (old.created, old.updated) != version:
+                return "left" if old else "damaged"
         case "nothing" if stored and was_live:
             return "left" if _decoded(stored) else "damaged"
         case "expired" if was_live or stored is None:
@@ -168,7 +188,7 @@ def _plan(context: Context, change: Change, found: Rows) -> _Plan | Outcome:
         change = change if until is None else replace(change, revived=until + 1)
     if change.expires and stored:  # a read may have refreshed it since
         change = replace(change, expires=max(change.expires, _number(stored, "expires")))
-    updated = max(int(now * 1e6), _number(stored or {}, "updated") + 1)
+    updated = max(stamp(now), _number(stored or {}, "updated") + 1)
     row, condition = _row(change, now, updated), _blind_condition(change, now, updated)
     plan = _Plan(change, row, condition, is_blind=True, has_upload=_is_large(context, change))
     if plan.has_upload or change.put_at is not None:

@@ -4,6 +4,8 @@ _FAULTS, _EXPIRY = "store/test_store_faults.py::", "store/test_store_expiry.py::
 _SEARCH, _VECTORS = "store/search/test_store_search.py::", "store/search/test_store_vectors.py::"
 _ITEMS, _BACKUP = "store/test_store_items.py::", "store/bulk/test_store_backup.py::"
 _ERASURE = "store/bulk/test_store_erasure.py::"
+_CACHE = "store/search/test_store_embedding_cache.py::"
+_CONDITIONAL = "store/test_store_conditional_put.py::"
 
 STORE_MUTATIONS = {
     "waiting for a failed batch's other writes": (
@@ -141,5 +143,33 @@ STORE_MUTATIONS = {
         "store/bulk/backup.py",
         ("if old.table_created != source.table_created else", "if False else"),
         _BACKUP + "test_a_backup_of_a_table_that_was_lost_does_not_empty_the_archive",
+    ),
+    "the row that a conditional put names": (
+        "store/write.py",
+        ("row=row, condition=same,", 'row=row, condition=lacks("absent"),'),
+        _CONDITIONAL + "test_a_rival_that_comes_just_before_the_commit_wins_and_no_upload_stays",
+    ),
+    "times that rise while the clock stands still": (
+        "store/times.py",
+        ("given + 1 if", "given if"),
+        _CONDITIONAL + "test_an_item_that_was_deleted_and_put_again_in_one_instant_has_changed",
+    ),
+    "the put that confirms a cached embedding": (
+        "store/search/embeddings.py",
+        (
+            "by_put[item.place, item.put]",
+            "[row for row in known.rows if row.place == item.place]",
+        ),
+        _CACHE + "test_a_search_sees_what_another_process_has_done_since_the_last",
+    ),
+    "the bound of the embeddings' cache": (
+        "operation/cache.py",
+        ("lambda known: known.size", "lambda known: 0"),
+        _CACHE + "test_the_cache_holds_no_more_than_cache_bytes",
+    ),
+    "searching on past a damaged item": (
+        "store/read.py",
+        ("except UndecodableError:", "except CorruptDataError:"),
+        _FAULTS + "TestDamage::test_a_search_names_a_damaged_item_in_a_warning_and_finds_the_rest",
     ),
 }

@@ -193,14 +193,54 @@ class TestDamage:
         for change in changes.items():
             damaged = {name: value for name, value in (row | dict([change])).items() if value}
             world.put_row(damaged)
-            for read in (lambda: store.get(ADA, "k"), lambda: store.search(ADA)):
-                with pytest.raises(CorruptDataError, match="Put the item again"):
-                    read()
+            with pytest.raises(CorruptDataError, match="Put the item again"):
+                store.get(ADA, "k")
             store.put(ADA, "k", {"text": "golf"})
             assert store.get(ADA, "k").value == {"text": "golf"}
             world.put_row(damaged)
             store.delete(ADA, "k")
             assert store_rows(world) == []
+
+    @pytest.mark.parametrize("part", ["ITEM", "VECTOR", "object"])
+    def test_a_search_names_a_damaged_item_in_a_warning_and_finds_the_rest(
+        self, world, store, caplog, monkeypatch, part
+    ):
+        monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", (0,))
+        fill(store, ADA, {key: {"text": "green tea"} for key in "bc"})
+        store.put(ADA, "a", large("tea"))  # the first in every order
+        if part == "object":
+            world.s3.delete_object(Bucket=world.bucket, Key=world.objects()[0]["Key"])
+        else:
+            world.put_row(world.rows(part)[0] | {"data": {"B": b"z"}})
+
+        searches = [{"query": "tea"}] * 2  # the second has cached embeddings
+        if part != "VECTOR":
+            searches += [{}, {"order": "key"}, {"filter": {"text": {"$ne": ""}}}]
+        for options in searches:
+            caplog.clear()
+            assert sorted(keys(store.search(ADA, limit=2, **options))) == ["b", "c"]
+            assert "item 'a' of namespace 'users.ada' cannot be read" in caplog.text
+
+    def test_pages_pass_over_no_item_beside_those_that_are_damaged(self, world, store, monkeypatch):
+        monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", (0,))
+        for key in "abcdefg":
+            store.put(ADA, key, large(key) if key in "cg" else {})
+        for entry in world.objects():
+            world.s3.delete_object(Bucket=world.bucket, Key=entry["Key"])
+
+        for order in ("newest", "key"):
+            pages = [store.search(ADA, limit=2, offset=n, order=order) for n in range(0, 8, 2)]
+            assert {key for page in pages for key in keys(page)} == set("abdef")
+
+    def test_damaged_embeddings_do_not_fail_a_read_that_would_renew_them(
+        self, world, store, clock, caplog
+    ):
+        store.put(ADA, "k", {"text": "tea"}, ttl=100)
+        world.delete_row(world.rows("VECTOR")[0])
+        clock.advance(90 * 60)
+
+        assert keys(store.search(ADA)) == ["k"]
+        assert "Its lifetime was not renewed" in caplog.text
 
     def test_an_altered_object_raises(self, world, store):
         store.put(ADA, "k", large("tea"))

@@ -86,6 +86,10 @@ class Subtree:
         stem = _stem(self.namespace[:_SHARDED_LABELS])
         return self._partition(hashlib.sha256(stem.encode()).digest()[0] % _SHARDS)
 
+    def overlaps(self, other: Subtree) -> bool:
+        pairs = zip(self.namespace, other.namespace, strict=False)
+        return self.key_prefix == other.key_prefix and all(ours == theirs for ours, theirs in pairs)
+
     def spans(self, kind: str) -> list[Span]:
         low = f"{kind}#{_stem(self.namespace)}"
         return [Span(partition, low, low[:-1] + "$") for partition in self.partitions]

@@ -12,7 +12,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from itertools import count
@@ -29,8 +29,8 @@ from ...operation.context import Context
 from ...runner import Runner
 from ...runtime import clock
 from ...runtime.concurrency import batches
-from ..batch import EPOCH
 from ..read import Found, each_readable, in_key_order
+from ..times import Version
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Entry:
 
     @classmethod
     def of(cls, item: Item) -> Entry:
-        created, updated = _microseconds(item.created_at), _microseconds(item.updated_at)
+        created, updated = Version.of(item)
         times = min(created, updated), updated
         return cls(tuple(item.namespace), item.key, item.value, times, updated)
 
@@ -191,12 +191,6 @@ def _aws_entry(row: dict[str, Any]) -> Entry:
     (created, updated), expires = entry.times, int(row["expires_at"] * 1000)
     seconds = max(1, math.ceil(expires / 1000 - updated / 1e6))
     return replace(entry, put_at=created, ttl=seconds / 60, expires=expires)
-
-
-def _microseconds(moment: datetime) -> int:
-    """LangGraph's SQLite store gives UTC without saying so."""
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return (aware - EPOCH) // timedelta(microseconds=1)
 
 
 def _plain(value: Any) -> Any:

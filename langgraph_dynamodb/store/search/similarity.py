@@ -1,9 +1,9 @@
 """A search with a query. An item's score is the best cosine similarity among its vectors.
 
-Candidates come from scoring every VECTOR row under the prefix, or from DynamoDB's vector index.
-Either way they are only a guess at the order: each is then read from the table, best first, and
-one whose vectors have changed since is scored again. So no item is returned with the score of an
-earlier value, and none is lost to a put that came in between.
+Candidates come from scoring every embedding under the prefix, or from DynamoDB's vector index.
+Either way they are only a guess at the order: each is then held against its ITEM row, best first,
+and one whose vectors are of another put is scored again. So no item is returned with the score of
+an earlier value, and none is lost to a put that came in between.
 """
 
 from __future__ import annotations
@@ -14,29 +14,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...aws.table import decode_as
 from ...errors import InvalidInputError
 from ...format.codec import Codec
-from ...format.items import Item
-from ...format.keys import Span
 from ...format.store import values
 from ...format.store.keys import Place
-from ...format.store.rows import VectorRow
+from ...format.store.rows import ItemRow, VectorRow
+from ...operation.cache import KnownVectors
 from ...operation.context import Context
-from ...runtime import clock
 from ...runtime.concurrency import each
 from ..changes import Vectors
 from ..options import Index
-from ..read import Found, load, pages, rows_at, whole
+from ..read import Found, intact_rows, load_intact, logging_damage, whole
 from ..requests import Search
-from . import vector_index
+from . import embeddings, vector_index
 
-_READ = ("put", "dims", "data", "VPK", "ttl")  # all but the index's own copy of the vector
+_ROWS_AT_ONCE = 64  # to score a row takes five times its size in memory
 
 
 class _Candidate(NamedTuple):
     score: float
     puts: tuple[str, ...] = ()  # of each VECTOR row that the score rests on
+    row: ItemRow | None = None  # if this search has read it already
 
 
 @dataclass(frozen=True)
@@ -44,21 +42,27 @@ class _Scorer:
     codec: Codec
     query: bytes
 
-    def fits(self, row: VectorRow) -> bool:
-        return 4 * row.dims == len(self.query)
+    @property
+    def dims(self) -> int:
+        return len(self.query) // 4
 
-    def scores(self, rows: Sequence[VectorRow]) -> list[float]:
-        """The best similarity in each row. A vector of zeros has 0 with every other."""
-        import numpy
-
-        if other := next((row for row in rows if not self.fits(row)), None):
+    def best_of(self, rows: Sequence[VectorRow]) -> float:
+        if other := next((row for row in rows if row.dims != self.dims), None):
             raise InvalidInputError(
-                f"is {len(self.query) // 4:,}, but {other.place} was embedded in {other.dims:,}.",
+                f"is {self.dims:,}, but {other.place} was embedded in {other.dims:,}.",
                 option="index['dims']",
                 remedy="After a change of model, run reindex().",
             )
-        if not (pieces := [Vectors.of(row).floats(self.codec) for row in rows]):
-            return []
+        return max(self.scores([Vectors.of(row).floats(self.codec) for row in rows]))
+
+    def scores(self, pieces: Sequence[bytes]) -> list[float]:
+        """The best similarity in each piece. A vector of zeros has 0 with every other."""
+        starts = range(0, len(pieces), _ROWS_AT_ONCE)
+        return [one for n in starts for one in self._scores(pieces[n : n + _ROWS_AT_ONCE])]
+
+    def _scores(self, pieces: Sequence[bytes]) -> list[float]:
+        import numpy
+
         query = numpy.frombuffer(self.query, "<f4").astype(float)
         matrix = numpy.frombuffer(b"".join(pieces), "<f4").reshape(-1, len(query)).astype(float)
         lengths = numpy.linalg.norm(matrix, axis=1) * numpy.linalg.norm(query)
@@ -82,26 +86,21 @@ async def by_similarity(
 
 
 async def _score_all(context: Context, search: Search, scorer: _Scorer) -> dict[Place, _Candidate]:
-    """Holds one page of vectors for each partition, and a score for each item."""
     candidates: dict[Place, _Candidate] = {}
-    now = clock.now()
 
-    def score(page: list[Item]) -> list[tuple[VectorRow, float]]:
-        rows = [decode_as(VectorRow, item) for item in page]
-        rows = [row for row in rows if row.ttl is None or row.ttl > now]
-        fitting = [row for row in rows if scorer.fits(row)]
+    def score(rows: Sequence[KnownVectors]) -> list[tuple[KnownVectors, float]]:
+        fitting = [row for row in rows if row.floats]
         # Another model's vector is an error only if its item is live, so that is read first.
-        others = [(replace(row, put=""), math.inf) for row in rows if not scorer.fits(row)]
-        return [*zip(fitting, scorer.scores(fitting), strict=True), *others]
+        others = [(row._replace(put=""), math.inf) for row in rows if not row.floats]
+        return [*zip(fitting, scorer.scores([row.floats for row in fitting]), strict=True), *others]
 
-    async def read(span: Span) -> None:
-        async for page in pages(context, span, *_READ):
-            for row, found in await asyncio.to_thread(score, page):
-                seen = candidates.get(row.place, _Candidate(-math.inf))
-                candidates[row.place] = _Candidate(max(seen.score, found), (*seen.puts, row.put))
+    async def visit(rows: Sequence[KnownVectors]) -> None:
+        for row, found in await asyncio.to_thread(score, rows):
+            seen = candidates.get(row.place, _Candidate(-math.inf))
+            candidates[row.place] = _Candidate(max(seen.score, found), (*seen.puts, row.put))
 
-    await each(read, search.subtree.spans("VECTOR"))
-    return candidates
+    items = await embeddings.visit_all(context, search, scorer.dims, visit)
+    return {place: one._replace(row=items.get(place)) for place, one in candidates.items()}
 
 
 async def _best(
@@ -116,12 +115,17 @@ async def _best(
         candidate = candidates[found.row.place]
         if candidate.puts == (found.row.put,) * found.row.vectors:
             return replace(found, score=candidate.score)
+        with logging_damage(found.row.place):
+            return await scored_again(found)
+        return None
+
+    async def scored_again(found: Found) -> Found | None:
         if (stored := await whole(context, found.row, vectors=True)) is None:
             return None
         if stored.row.put != found.row.put:
             content = await asyncio.to_thread(values.unseal, context.codec, stored.sealed)
             found = Found(stored.row, content)
-        return replace(found, score=max(scorer.scores(stored.vectors))) if matches(found) else None
+        return replace(found, score=scorer.best_of(stored.vectors)) if matches(found) else None
 
     ranked = sorted(candidates, key=lambda place: (-candidates[place].score, place))
     best: list[Found] = []
@@ -129,8 +133,10 @@ async def _best(
     while start < len(ranked) and (
         len(best) < search.end or candidates[ranked[start]].score > (best[-1].score or 0) + 1e-6
     ):
-        rows = await rows_at(context, ranked[start : start + count])
-        passed = [found async for found in load(context, rows) if matches(found)]
+        some = {place: candidates[place].row for place in ranked[start : start + count]}
+        read = await context.table.get_many(p.item_key for p, row in some.items() if row is None)
+        rows = [*filter(None, some.values()), *intact_rows(read.found.values())]
+        passed = [found async for found in load_intact(context, rows) if matches(found)]
         best += filter(None, await each(scored, passed))
         best = sorted(best, key=lambda one: (-(one.score or 0), one.row.place))[: search.end]
         start, count = start + count, max(search.end, min(4 * count, 400))
