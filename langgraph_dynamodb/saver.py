@@ -364,19 +364,27 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await self._runner.acall(delete_for_runs, run_ids)
 
-    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+    def copy_thread(
+        self, source_thread_id: str, target_thread_id: str, *, checkpoint_id: str | None = None
+    ) -> None:
         """Makes an independent copy, which appears whole or not at all.
 
         The owner, the labels and the thread's own TTL are copied too. A target that has checkpoints
         or labels of its own is refused. An empty source copies nothing.
+
+        Args:
+            checkpoint_id: Branches from this checkpoint of the root graph. Only it and what led
+                to it are copied, so the step that started from it has not run in the copy.
         """
         self._runner.on(source_thread_id, target_thread_id).call(
-            copy_thread, source_thread_id, target_thread_id
+            copy_thread, source_thread_id, target_thread_id, checkpoint_id
         )
 
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+    async def acopy_thread(
+        self, source_thread_id: str, target_thread_id: str, *, checkpoint_id: str | None = None
+    ) -> None:
         await self._runner.on(source_thread_id, target_thread_id).acall(
-            copy_thread, source_thread_id, target_thread_id
+            copy_thread, source_thread_id, target_thread_id, checkpoint_id
         )
 
     def get_thread(self, thread_id: str) -> ThreadSummary | None:

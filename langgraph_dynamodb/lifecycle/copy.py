@@ -1,28 +1,33 @@
-"""Copies a thread: `snapshot` reads the source, and `staging` writes it as the target."""
+"""Copies a thread: `snapshot` or `branch` reads the source, and `staging` writes the target."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from ..errors import InvalidInputError, brief
-from ..format.keys import ticks
+from ..format.keys import checked_id, ticks
 from ..format.rows import Head
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
 from ..thread.state import require_own
+from .branch import branch
 from .snapshot import snapshot
 from .staging import TargetNotEmpty, staged
 
 
-async def copy_thread(context: Context, source_id: object, target_id: object) -> None:
+async def copy_thread(
+    context: Context, source_id: object, target_id: object, checkpoint_id: object
+) -> None:
     source, target = context.thread(source_id), context.thread(target_id)
     if source == target:
         raise InvalidInputError("target_thread_id is the same as source_thread_id.")
+    last = None if checkpoint_id is None else checked_id("checkpoint_id", checkpoint_id)
     await require_own(context, [source, target])
 
     async def attempt(_: bool) -> None:
-        if (found := await snapshot(context, source)) is None:
+        found = await (snapshot(context, source) if last is None else branch(context, source, last))
+        if found is None:
             return
         try:
             async with staged(context, target, found.digest) as staging:

@@ -8,7 +8,7 @@ if both listings agree.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -39,7 +39,7 @@ from ..thread.state import ThreadState
 
 
 @dataclass(frozen=True)
-class _Moment:
+class Moment:
     greatest_ids: dict[str, str]  # by namespace
     heads: dict[str, Head]  # of the namespaces that have a HEAD row, as a copy should have them
     digest: str
@@ -96,7 +96,7 @@ class Snapshot:
     context: Context
     state: ThreadState
     now: float
-    moment: _Moment
+    moment: Moment
 
     @property
     def digest(self) -> str:
@@ -133,6 +133,11 @@ class Snapshot:
         if self.root.labels not in (None, labels):  # if they were changed, the next try has them
             raise damaged(f"the labels of thread {brief(state.thread.id)} are missing")
 
+    def metas(self) -> AsyncIterator[Meta]:
+        """Lists the checkpoints again, by descending key. These may be later than the moment."""
+        listed = heads.by_descending_id(self.context, metas_of(self.state.thread))
+        return (meta async for meta in listed if _counts(self.state, meta, self.now))
+
     async def require_not_ended(self) -> None:
         later = await ThreadState.load_without_root(self.context, self.state.thread)
         if later.has_ended(self.state.control.generation):
@@ -155,9 +160,7 @@ class Snapshot:
 
     async def _is_unchanged(self) -> bool:
         digest = _new_digest(self.state.thread)
-        async for meta in heads.by_descending_id(self.context, metas_of(self.state.thread)):
-            if not _counts(self.state, meta, self.now):
-                continue
+        async for meta in self.metas():
             if self.moment.includes(meta.address):
                 digest.update(_line(meta))
             elif meta.address.namespace:
@@ -238,7 +241,7 @@ async def snapshot(context: Context, thread: Thread) -> Snapshot | None:
             )
             if not head.is_listed(now):  # only subgraphs are left, and the labels have expired
                 copied_heads[name] = replace(copied_heads[name], labels=None, lifetime=None)
-    moment = _Moment(greatest_ids, copied_heads, digest.hexdigest()[:32], expires)
+    moment = Moment(greatest_ids, copied_heads, digest.hexdigest()[:32], expires)
     return Snapshot(context, state, now, moment) if has_latest else None
 
 
@@ -251,6 +254,13 @@ def _unnumbered(rows: list[Write]) -> list[Write]:
 
 def _counts(state: ThreadState, meta: Meta, now: float) -> bool:
     return state.has(meta) and not expiry.is_expired(meta, now)
+
+
+def digest_of(thread: Thread, metas: Iterable[Meta], checkpoint_id: str) -> str:
+    """The digest of a branch, which differs from that of a whole copy with the same checkpoints."""
+    digest = _new_digest(thread)
+    digest.update(b"".join(map(_line, metas)) + checkpoint_id.encode())
+    return digest.hexdigest()[:32]
 
 
 def _new_digest(thread: Thread) -> hashlib._Hash:

@@ -33,7 +33,7 @@ async def finished(context: Context, state: ThreadState) -> AsyncIterator[Meta]:
         if is_one_call(name := found.head.namespace):
             async for meta in metas:
                 if state.keeps(meta):
-                    calls[name] = _callers(meta, await metadata_of(context, meta))
+                    calls[name] = callers_of(meta, await metadata_of(context, meta))
                     break
     judge = _Judge(context, state)
     for name in sorted(calls, key=len):  # a caller's namespace is shorter than those that it calls
@@ -44,7 +44,7 @@ async def finished(context: Context, state: ThreadState) -> AsyncIterator[Meta]:
                     yield meta
 
 
-def _callers(meta: Meta, metadata: Mapping[str, object]) -> list[Address]:
+def callers_of(meta: Meta, metadata: Mapping[str, object]) -> list[Address]:
     """The checkpoint of each graph above this one, nearest first."""
     parents = metadata.get("parents")
     pairs = parents.items() if isinstance(parents, Mapping) else ()
