@@ -87,6 +87,11 @@ def plain(value: Any) -> Any:
     return value
 
 
+def unwrapped(value: Any) -> Any:
+    """A delta channel's snapshot as the value that it holds, and any other value as it is."""
+    return value.get("value") if isinstance(value, dict) and value.get(TYPE) == SNAPSHOT else value
+
+
 def _key(key: Any) -> str:
     return key if isinstance(key, str) else json.dumps(plain(key))
 

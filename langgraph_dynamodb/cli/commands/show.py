@@ -20,7 +20,7 @@ from ...saver import DynamoDBSaver
 from .. import output, summaries
 from ..exits import Failure, no_thread
 from ..options import AsJson, Connection, ThreadId, connected, warn_of_encryption
-from ..plain import SNAPSHOT, TYPE
+from ..plain import unwrapped
 
 _MOST_CHARACTERS, _MOST_MESSAGES = 280, 20
 _INTERNAL = ("branch:to:", "__pregel_", "__no_writes__", INTERRUPT)
@@ -86,10 +86,10 @@ def _contents(saver: DynamoDBSaver, step: Step) -> dict[str, Any]:
         values[channel] = [e.value for e in saver.get_transcript(config=config, ref=ref).entries]
     histories = saver.get_delta_channel_history(config=config, channels=step.delta_channels)
     return {
-        "values": {channel: _unwrapped(value) for channel, value in values.items()},
+        "values": {channel: unwrapped(value) for channel, value in values.items()},
         "deltas": {
             channel: {
-                "seed": _unwrapped(history.get("seed")),
+                "seed": unwrapped(history.get("seed")),
                 "writes": [value for _, _, value in history["writes"]],
             }
             for channel, history in histories.items()
@@ -99,10 +99,6 @@ def _contents(saver: DynamoDBSaver, step: Step) -> dict[str, Any]:
             for task_id, channel, value in found.pending_writes or ()
         ],
     }
-
-
-def _unwrapped(value: Any) -> Any:
-    return value.get("value") if isinstance(value, dict) and value.get(TYPE) == SNAPSHOT else value
 
 
 def _print(shown: dict[str, Any], most: int | None) -> None:
