@@ -7,11 +7,13 @@ import os
 import platform
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
+from pathlib import Path
 
-from . import comparison, features, memory, postgres, savings, speed, threads
+from . import comparison, features, memory, postgres, savings, speed, threads, waiting
+from .contest import Contest
 from .rig import OURS, SAVERS, serving
 
-_COMPARING = comparison.comparison, speed.latency, savings.shapes
+_COMPARING = comparison.comparison, savings.shapes, waiting.wait, waiting.cold_start
 _ALONE = (
     *(savings.churn, savings.growth, savings.threshold),
     *(features.ttl, features.transcript, features.runs, features.index),
@@ -41,6 +43,12 @@ def main() -> None:
     parser.add_argument(
         "--savers", nargs="+", default=SAVERS, choices=SAVERS, help="for those that compare"
     )
+    parser.add_argument(
+        "--counts",
+        type=Path,
+        metavar="FILE",
+        help="keeps the counts of comparison and shapes, and supplies those of savers left out",
+    )
     options = parser.parse_args()
     run = _BENCHMARKS[options.name]
     compares = run in _COMPARING
@@ -53,7 +61,7 @@ def main() -> None:
         parser.error(f"Set {postgres.URI_VARIABLE} to a database in which to create a schema.")
     print(f"Python {platform.python_version()}", *map(_installed, _PACKAGES), sep=", ", flush=True)
     with serving() as server:
-        run(server, *([options.savers] if compares else []))
+        run(Contest(server, options.savers, options.counts) if compares else server)
         if run is comparison.comparison and has_postgres:
             postgres.postgres(server)
 

@@ -2,47 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
+from typing import Any
 
 from langgraph.types import Command
 
 from . import workloads
-from .billing import Bill
-from .report import Figures, cost, reading, show
-from .rig import SAVERS, Rig, Server, thread
-from .speed import latency
+from .contest import Contest
+from .report import Bill, Figures, cost, reading, show
+from .rig import AWS, AWS_GZIP, Rig, thread
 from .workloads import CHANNELS, Agent
 
+_MARKS = 1, 5, 10, 20, 50, 100  # the turns at which a chat's cost so far is shown
 
-def comparison(server: Server, savers: Sequence[str]) -> None:
-    """Cost, round trips and time beside AWS's saver. Redraws docs/cost.png."""
-    chats = {kind: _chat(Rig(server, kind)) for kind in savers}
-    show("chat", {kind: figures for kind, (figures, _) in chats.items()})
-    if chats.keys() == set(SAVERS):
+
+def comparison(contest: Contest) -> None:
+    """Cost and round trips beside AWS's saver. Redraws docs/cost.png."""
+    chats = {
+        "default": contest.run("chat", partial(_chat, turn=_at_each_step)),
+        "exit": contest.run("chat, exit", partial(_chat, turn=_at_exit)),
+        "deferred": contest.run("chat, deferred", partial(_chat, turn=_deferred), (AWS, AWS_GZIP)),
+    }
+    for way, results in chats.items():
+        show(f"chat, {way}", {kind: figures for kind, (figures, _) in results.items()})
+    curves = {(kind, way): curve for way in chats for kind, (_, curve) in chats[way].items()}
+    if len({kind for kind, _ in curves}) == 3:
         from .plot import draw  # only this needs matplotlib
 
-        draw({kind: curve for kind, (_, curve) in chats.items()})
+        draw(curves)
     for workload in (serverless, document, subagents, delta, fan_out, tiny):
-        show(workload.__name__, {kind: workload(Rig(server, kind)) for kind in savers})
-    latency(server, savers)
+        show(workload.__name__, contest.run(workload.__name__, workload))
 
 
-def _chat(rig: Rig, turns: int = 100) -> tuple[Figures, list[float]]:
+def _at_each_step(agent: Agent, saver: Any) -> list[Any]:
+    return agent.talk(agent.on(saver))
+
+
+def _at_exit(agent: Agent, saver: Any) -> list[Any]:
+    return agent.talk(agent.on(saver), durability="exit")
+
+
+def _deferred(agent: Agent, saver: Any) -> list[Any]:
+    from langgraph_checkpoint_aws import DeferredCheckpointSaver
+
+    deferred = DeferredCheckpointSaver(saver)
+    with deferred.flush_on_exit():
+        return agent.talk(agent.on(deferred))
+
+
+def _chat(
+    rig: Rig, turn: Callable[[Agent, Any], list[Any]], turns: int = 100
+) -> tuple[Figures, list[float]]:
     """Also returns the dollars that 1,000 threads have cost by each turn."""
     agent, bills = Agent(), []
     with rig.saver() as saver:
-        app = agent.on(saver)
         for _ in range(turns):
-            messages = agent.talk(app)
+            messages = turn(agent, saver)
             bills.append(rig.take())
     state, resume = rig.cold(lambda saver: agent.on(saver).get_state(thread()))
     past, history = rig.cold(lambda saver: [*agent.on(saver).get_state_history(thread(), limit=50)])
     assert len(messages) == 4 * turns and len(past) == 50
     assert state.values["messages"] == past[0].values["messages"] == messages
+    curve = [*accumulate((bill.dollars * 1000 for bill in bills), initial=0)]
     figures = cost(sum(bills, Bill()), rig.stored())
-    figures |= reading("resume", resume) | reading("last 50", history)
-    return figures, [*accumulate((bill.dollars * 1000 for bill in bills), initial=0)]
+    figures |= {f"$ per 1000 by turn {mark}": curve[mark] for mark in _MARKS}
+    return figures | reading("resume", resume) | reading("last 50", history), curve
 
 
 def serverless(rig: Rig, turns: int = 30) -> Figures:

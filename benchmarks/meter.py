@@ -1,9 +1,10 @@
-"""Bills and delays the emulator's requests. It looks at moto's rows directly, which is cheap."""
+"""Delays an emulator's requests, counts round trips, and bills by the package's rules."""
 
 from __future__ import annotations
 
 import io
 import json
+import math
 import re
 import threading
 import time
@@ -11,14 +12,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from moto.dynamodb.models import dynamodb_backends
-from moto.dynamodb.models.dynamo_type import DynamoType
 from moto.s3.models import s3_backends
 from werkzeug import Request, Response
 
-from . import billing
-from .billing import Bill, Json, Stored
+from langgraph_dynamodb.local import billing, rows
+from langgraph_dynamodb.local.billing import Json
+
+from .report import Bill, Stored
 
 _NARROWING = {"ProjectionExpression", "FilterExpression", "Select"}
+_READS = rows.OPERATIONS.keys() - billing.WRITES | {"S3.GET"}
 
 
 class Meter:
@@ -26,28 +29,39 @@ class Meter:
 
     def __init__(self, app: Any) -> None:
         self._app = app
-        self._lock = threading.Lock()  # a row must not change between the looks before and after
+        self._lock = threading.Lock()  # what is billed during a request must be that request's
         self._delay, self._billing = 0.0, True
-        self._bill, self._spans = Bill(), list[tuple[float, float]]()
+        self._tally, self._spans = billing.Tally(), list[tuple[float, float]]()
+        self._replies: dict[tuple[str, str, bytes], Response] | None = None
 
     def configure(self, delay: float, billing: bool) -> None:
         """Each request waits `delay` seconds: a transaction twice that, and S3 five times."""
-        self._delay, self._billing = delay, billing
+        self._delay, self._billing, self._replies = delay, billing, None
+
+    def repeat_reads(self) -> None:
+        """Until `configure`, a read gets the reply that it got before, unless a write came since.
+
+        An `UpdateItem` is not counted as such a write, since it takes the lease beside the reads.
+        """
+        self._replies = {}
 
     def take(self) -> Bill:
         """The bill since the last one."""
         with self._lock:
-            bill, spans, self._bill, self._spans = self._bill, self._spans, Bill(), []
-        bill.round_trips = billing.round_trips(spans)
-        return bill
+            bill, spans = self._tally.bill(), self._spans
+            self._tally, self._spans = billing.Tally(), []
+        trips = round_trips(spans)
+        return Bill(bill.write_units, bill.read_units, bill.dollars, bill.requests, trips)
 
     def stored(self, name: str) -> Stored:
         """The bytes in the table and in the bucket of this name."""
         with self._lock:
-            rows = (row.to_json()["Attributes"] for row in _table(name).all_items())
+            items = (row.to_json()["Attributes"] for row in _table(name).all_items())
             buckets = (account["aws"].buckets.get(name) for account in s3_backends.values())
             objects = (key for bucket in buckets if bucket for key in bucket.keys.values())
-            return Stored(sum(map(billing.item_size, rows)), sum(key.size for key in objects))
+            table, bucket = sum(map(billing.item_size, items)), sum(key.size for key in objects)
+        dollars = table * billing.TABLE_BYTE_MONTH + bucket * billing.BUCKET_BYTE_MONTH
+        return Stored(table, bucket, dollars)
 
     def count(self, name: str, kind: str) -> int:
         """The rows of the table of this name whose sort key begins with `kind`."""
@@ -56,15 +70,17 @@ class Meter:
 
     def __call__(self, environ: Json, start_response: Any) -> Iterable[bytes]:
         start, raw = time.monotonic(), Request(environ).get_data()
-        name = _operation(environ)
+        name = billing.request_name(environ)
         slowness = 5 if name.startswith("S3.") else 2 if name.startswith("Transact") else 1
         time.sleep(self._delay * slowness)
         with self._lock:
-            if self._billing and not name.startswith("S3."):
-                reply = self._billed(environ, raw, name)
+            if self._replies is not None:
+                reply, units = self._repeated(self._replies, environ, raw, name), 0.0
+            elif self._billing and name in rows.OPERATIONS:
+                reply, units = self._billed(environ, raw, name)
             else:
-                reply = self._forward(environ, raw)
-            self._bill.operations[name] += 1
+                reply, units = self._forward(environ, raw), 0.0
+            self._tally.add(name, units)
             self._spans.append((start, time.monotonic()))
         return reply(environ, start_response)
 
@@ -72,41 +88,49 @@ class Meter:
         request = {**environ, "wsgi.input": io.BytesIO(raw), "CONTENT_LENGTH": str(len(raw))}
         return Response.from_app(self._app, request, buffered=True)
 
-    def _billed(self, environ: Json, raw: bytes, name: str) -> Response:
-        request = json.loads(raw)
-        writes = _writes(name, request)
-        before = [self._row(*write) for write in writes]
-        reply = self._forward(environ, raw)
-        factor = 2 if name.startswith("Transact") else 1
-        for (table, key), old in zip(writes, before, strict=True):
-            new = self._row(table, key)
-            self._bill.write_units += factor * billing.write_units(old, new)
-            for keys in self._index_keys(table):
-                self._bill.write_units += billing.index_units(old, new, keys, [*key])
-        for table, key, options in _gets(name, request):
-            self._bill.read_units += factor * billing.read_units([self._row(table, key)], options)
-        if name in ("Query", "Scan") and reply.status_code == 200:
-            page = reply
-            if _NARROWING & request.keys():  # they save nothing, so bill the page without them
-                page = self._forward(environ, json.dumps(_widened(request)).encode())
-            self._bill.read_units += billing.read_units(json.loads(page.data)["Items"], request)
-        return reply
+    def _billed(self, environ: Json, raw: bytes, name: str) -> tuple[Response, float]:
+        self._app.clear_bill()
+        reply, bill = self._forward(environ, raw), self._app.bill()
+        return reply, bill.write_units + bill.read_units
 
-    def _row(self, table: str, key: Json) -> Json:
-        row = _table(table).items.get(DynamoType(key["PK"]), {}).get(DynamoType(key["SK"]))
-        return row.to_json()["Attributes"] if row else {}
-
-    def _index_keys(self, table: str) -> list[list[str]]:
-        indexes = _table(table).global_indexes
-        return [[part["AttributeName"] for part in index.schema] for index in indexes]
+    def _repeated(self, replies: Json, environ: Json, raw: bytes, name: str) -> Response:
+        if name not in _READS:
+            if name != "UpdateItem":
+                replies.clear()
+            return self._forward(environ, raw)
+        if (key := (name, environ["RAW_URI"], raw)) not in replies:
+            replies[key] = self._forward(environ, raw)
+        return replies[key]
 
 
-def _operation(environ: Json) -> str:
-    if target := environ.get("HTTP_X_AMZ_TARGET"):
-        return target.rpartition(".")[2]
-    return (
-        "S3.LIST" if "list-type" in environ["QUERY_STRING"] else f"S3.{environ['REQUEST_METHOD']}"
-    )
+class MiniStackMeter(Meter):
+    """Bills an emulator that cannot be looked into, by asking it for the rows."""
+
+    client: Any  # reaches the emulator without passing the meter
+
+    def row(self, table: str, key: Json) -> Json:
+        key = {name: key[name] for name in ("PK", "SK")}
+        return self.client.get_item(TableName=table, Key=key).get("Item", {})
+
+    def indexes(self, table: str) -> list[billing.Index]:
+        return []
+
+    def _billed(self, environ: Json, raw: bytes, name: str) -> tuple[Response, float]:
+        charge = billing.Charge(name, request := json.loads(raw), self)
+        reply = page = self._forward(environ, raw)
+        if name in ("Query", "Scan") and _NARROWING & request.keys():
+            page = self._forward(environ, json.dumps(_widened(request)).encode())
+        answer = json.loads(page.data)
+        return reply, sum(charge.units(answer, answer.get("Items", [])).values())
+
+
+def round_trips(spans: Iterable[tuple[float, float]]) -> int:
+    """The longest sequence of requests, given by start and end, of which no two overlap."""
+    count, busy_until = 0, -math.inf
+    for start, end in sorted(spans, key=lambda span: span[1]):
+        if start >= busy_until:
+            count, busy_until = count + 1, end
+    return count
 
 
 def _table(name: str) -> Any:
@@ -114,40 +138,8 @@ def _table(name: str) -> Any:
     return next(found[name] for found in tables if name in found)
 
 
-def _writes(name: str, request: Json) -> list[tuple[str, Json]]:
-    """The table and key of each row that is written, or checked by a transaction."""
-    match name:
-        case "PutItem" | "UpdateItem" | "DeleteItem":
-            actions = [request]
-        case "TransactWriteItems":
-            actions = [action for entry in request["TransactItems"] for action in entry.values()]
-        case "BatchWriteItem":
-            actions = [
-                {"TableName": table, **action}
-                for table, entries in request["RequestItems"].items()
-                for entry in entries
-                for action in entry.values()
-            ]
-        case _:
-            return []
-    rows = ((action["TableName"], action.get("Item") or action["Key"]) for action in actions)
-    return [(table, {"PK": row["PK"], "SK": row["SK"]}) for table, row in rows]
-
-
-def _gets(name: str, request: Json) -> list[tuple[str, Json, Json]]:
-    match name:
-        case "GetItem":
-            return [(request["TableName"], request["Key"], request)]
-        case "BatchGetItem":
-            parts = request["RequestItems"].items()
-            return [(table, key, part) for table, part in parts for key in part["Keys"]]
-        case "TransactGetItems":
-            gets = (entry["Get"] for entry in request["TransactItems"])
-            return [(get["TableName"], get["Key"], {"ConsistentRead": True}) for get in gets]
-    return []
-
-
 def _widened(request: Json) -> Json:
+    """The same page without its filter and its projection, which do not lower the bill."""
     whole = {name: value for name, value in request.items() if name not in _NARROWING}
     used = re.findall(r"[#:]\w+", whole.get("KeyConditionExpression", ""))
     for part in ("ExpressionAttributeNames", "ExpressionAttributeValues"):

@@ -17,8 +17,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import workloads
-from .billing import Bill, Stored
-from .report import Figures, show
+from .report import Bill, Figures, Stored, show
 from .rig import OURS, OVERLAP, Rig, Server, thread
 from .workloads import CHANNELS, Agent
 

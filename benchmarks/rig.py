@@ -15,7 +15,7 @@ from botocore.config import Config
 
 from langgraph_dynamodb import DynamoDBSaver, S3Offload
 
-from .billing import Bill, Stored
+from .report import Bill, Stored
 
 T = TypeVar("T")
 
@@ -89,19 +89,26 @@ def _serve(pipe: Connection) -> None:
 
 
 class Rig:
-    """A new table and bucket for one kind of saver. Making a rig erases the one before it."""
+    """A new table and bucket for one kind of saver. `erase` removes those of earlier rigs."""
 
     def __init__(
-        self, server: Server, kind: str = OURS, *, threshold: int | None = None, **options: Any
+        self,
+        server: Server,
+        kind: str = OURS,
+        *,
+        threshold: int | None = None,
+        erase: bool = True,
+        **options: Any,
     ) -> None:
         self.kind, self._server = kind, server
-        self._name, self._session = f"t{secrets.token_hex(12)}", boto3.Session()
+        self.name, self._session = f"t{secrets.token_hex(12)}", boto3.Session()
         placing = {} if threshold is None else {"threshold_bytes": threshold}
-        self._options = {"s3": S3Offload(self._name, endpoint_url=server.url, **placing), **options}
-        server.ask("erase")
+        self._options = {"s3": S3Offload(self.name, endpoint_url=server.url, **placing), **options}
+        if erase:
+            server.ask("erase")
         self.configure()
-        self._session.client("s3", config=_PATIENT).create_bucket(Bucket=self._name)
-        with DynamoDBSaver(self._name, **self._connection | self._options) as saver:
+        self._session.client("s3", config=_PATIENT).create_bucket(Bucket=self.name)
+        with DynamoDBSaver(self.name, **self._connection | self._options) as saver:
             saver.setup()  # AWS's saver takes the same keys
         self.take()
 
@@ -113,14 +120,14 @@ class Rig:
     def saver(self, **options: Any) -> Iterator[Any]:
         """A new saver with nothing cached, as another process would have."""
         if self.kind == OURS:
-            with DynamoDBSaver(self._name, **self._connection | self._options | options) as saver:
+            with DynamoDBSaver(self.name, **self._connection | self._options | options) as saver:
                 yield saver
         else:
             from langgraph_checkpoint_aws import DynamoDBSaver as AwsSaver
 
             yield AwsSaver(
-                self._name,
-                s3_offload_config={"bucket_name": self._name, "endpoint_url": self._server.url},
+                self.name,
+                s3_offload_config={"bucket_name": self.name, "endpoint_url": self._server.url},
                 enable_checkpoint_compression=self.kind == AWS_GZIP,
                 **self._connection,
             )
@@ -133,10 +140,10 @@ class Rig:
         return self._server.ask("take")
 
     def stored(self) -> Stored:
-        return self._server.ask("stored", self._name)
+        return self._server.ask("stored", self.name)
 
     def count(self, kind: str) -> int:
-        return self._server.ask("count", self._name, kind)
+        return self._server.ask("count", self.name, kind)
 
     def cold(self, read: Callable[[Any], T], **options: Any) -> tuple[T, Bill]:
         """Calls `read` with a new saver, slowly enough that round trips can be told apart."""

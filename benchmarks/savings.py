@@ -13,36 +13,32 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph.message import add_messages
 
 from . import workloads
-from .billing import Bill
 from .comparison import carried
+from .contest import Contest
 from .memory import peak
-from .report import MB, Figures, cost, reading, show
-from .rig import NETWORK, OURS, Rig, Server, thread
+from .report import MB, Bill, Figures, cost, reading, show
+from .rig import AWS_GZIP, NETWORK, OURS, Rig, Server, thread
 from .speed import timed
 from .text import Text
 from .workloads import Agent
 
 
-def shapes(server: Server, savers: Sequence[str]) -> None:
-    """Cost with encryption, durability="exit", edits, trimming and incompressible state."""
-    # AWS's saver takes no serializer.
-    serde = EncryptedSerializer.from_pycryptodome_aes(key=bytes(16))
-    show("encrypted", {OURS: _converse(Rig(server, serde=serde), Agent(), 100)})
-    for workload in (on_exit, edited, trimmed, incompressible):
-        show(workload.__name__, {kind: workload(Rig(server, kind)) for kind in savers})
+def shapes(contest: Contest) -> None:
+    """Cost with encryption, edits, trimming and incompressible state."""
+    if OURS in contest.savers:  # AWS's saver takes no serializer
+        serde = EncryptedSerializer.from_pycryptodome_aes(key=bytes(16))
+        show("encrypted", {OURS: _converse(Rig(contest.server, serde=serde), Agent(), 100)})
+    for workload in (edited, trimmed, incompressible):
+        show(workload.__name__, contest.run(workload.__name__, workload, (OURS, AWS_GZIP)))
 
 
-def _converse(rig: Rig, agent: Agent, turns: int, **options: Any) -> Figures:
+def _converse(rig: Rig, agent: Agent, turns: int) -> Figures:
     with rig.saver() as saver:
-        messages = agent.talk(agent.on(saver), turns, **options)
+        messages = agent.talk(agent.on(saver), turns)
     bill = rig.take()
     with rig.saver() as saver:
         assert workloads.values(saver, thread())["messages"] == messages
     return cost(bill, rig.stored())
-
-
-def on_exit(rig: Rig) -> Figures:
-    return _converse(rig, Agent(), 100, durability="exit")
 
 
 def trimmed(rig: Rig) -> Figures:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import copy_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from .report import Figures, show
-from .rig import NETWORK, OURS, Rig, Server, thread
+from .rig import NETWORK, Rig, Server, thread
 from .workloads import Agent
 
 
@@ -29,24 +29,6 @@ def timed(action: Callable[[], object], clock: Callable[[], float] = time.perf_c
     start = clock()
     action()
     return (clock() - start) * 1000
-
-
-def latency(server: Server, savers: Sequence[str], turns: int = 20, runs: int = 5) -> None:
-    """Wall time for a turn beside AWS's saver, with 5 ms added to each request."""
-
-    def run(kind: str) -> float:
-        rig, agent = Rig(server, kind), Agent()
-        rig.configure(delay=NETWORK, billing=False)
-        with rig.saver() as saver:
-            app = agent.on(saver)
-            agent.talk(app, thread_id="to connect")
-            return timed(lambda: agent.talk(app, turns, durability="sync")) / turns
-
-    rounds = [{kind: run(kind) for kind in savers} for _ in range(runs)]
-    columns = {kind: {"ms per turn": median(r[kind] for r in rounds)} for kind in savers}
-    for kind in savers if OURS in savers else ():
-        columns[kind]["ours over this: median ratio"] = median(r[OURS] / r[kind] for r in rounds)
-    show(f"latency, {runs} interleaved runs", columns)
 
 
 @contextmanager

@@ -24,8 +24,7 @@ from langgraph_dynamodb.local import emulator
 from langgraph_dynamodb.local.server import serving
 from tests.support import ministack
 
-from .billing import Json
-from .meter import Meter
+from .meter import Meter, MiniStackMeter
 from .report import Figures, show
 from .text import Text
 
@@ -48,17 +47,6 @@ class Model(Embeddings):
 def _vector(text: str) -> list[float]:
     dice = random.Random(text)
     return [float(f"{dice.gauss(0, DIMS**-0.5):.9g}") for _ in range(DIMS)]
-
-
-class MiniStackMeter(Meter):
-    client: Any  # reaches the emulator without passing the meter
-
-    def _row(self, table: str, key: Json) -> Json:
-        row: Json = self.client.get_item(TableName=table, Key=key).get("Item", {})
-        return row
-
-    def _index_keys(self, table: str) -> list[list[str]]:
-        return []
 
 
 class Bench:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypedDict
@@ -37,6 +38,7 @@ class Agent:
         self, channel: Any = add_messages, result_size: Callable[[], int] = lambda: 2500
     ) -> None:
         self.text, self._result_size = Text(), result_size
+        self.think = 0.0  # seconds that each call of the model takes
         fields = {"messages": Annotated[list, channel], "document": Any}
         self._graph = StateGraph(TypedDict("State", fields))
         self._graph.add_node("model", self._model).add_node("tool", self._tool)
@@ -57,6 +59,7 @@ class Agent:
         return state["messages"]
 
     def _model(self, state: Any) -> Any:
+        time.sleep(self.think)
         if isinstance(state["messages"][-1], HumanMessage):
             call = {"name": "read", "args": {"q": self.text.prose(40)}, "id": uuid.uuid4().hex}
             return {"messages": [AIMessage("", tool_calls=[call], id=str(uuid.uuid4()))]}

@@ -12,10 +12,13 @@ import boto3
 from botocore.config import Config
 
 from ..cache.interface import DynamoDBCache
+from ..copying import Copyable
 from ..errors import InvalidInputError
+from ..runner import Connections, Runner
 from ..saver import DynamoDBSaver
 from ..settings import S3Offload
 from ..store.interface import DynamoDBStore
+from .billing import Bill
 
 try:
     from . import emulator
@@ -24,7 +27,7 @@ except ModuleNotFoundError as error:
         f"local_saver needs {error.name}. Install langgraph-dynamodb with its `local` extra."
     ) from error
 
-__all__ = ["local_cache", "local_saver", "local_store"]
+__all__ = ["Bill", "bill", "local_cache", "local_saver", "local_store"]
 
 T = TypeVar("T", DynamoDBSaver, DynamoDBStore, DynamoDBCache[Any])
 
@@ -58,6 +61,22 @@ def local_cache(table_name: str = "checkpoints", **options: Any) -> Iterator[Dyn
         yield cache
 
 
+def bill(saver: Copyable) -> Bill:
+    """What AWS would have charged for the requests to this saver's emulator so far.
+
+    Call it inside the block of `local_saver`. It takes a store or a cache too. Setup is left out.
+    """
+    for held in vars(saver).values() if isinstance(saver, Copyable) else ():
+        connections = held.connections if isinstance(held, Runner) else held
+        if isinstance(connections, Connections) and (
+            server := emulator.running_at(connections.settings.endpoint_url)
+        ):
+            return server.bill()
+    raise InvalidInputError(
+        "bill takes what local_saver, local_store or local_cache yields, inside that block."
+    )
+
+
 @contextmanager
 def _local(name: str, kind: type[T], table_name: str, options: dict[str, Any]) -> Iterator[T]:
     if refused := sorted(options.keys() & {"endpoint_url", "region_name"}):
@@ -82,4 +101,5 @@ def _local(name: str, kind: type[T], table_name: str, options: dict[str, Any]) -
         )
         stack.callback(opened.close)
         opened.setup()
+        server.clear_bill()
         yield opened

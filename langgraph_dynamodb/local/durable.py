@@ -31,6 +31,7 @@ from werkzeug import Response
 
 from ..errors import InvalidInputError, StorageError
 from . import rows
+from .billing import rows_written
 from .emulator import REGION, Emulator, signed_for
 from .server import environ_for
 
@@ -182,8 +183,8 @@ class DurableEmulator:
             else:
                 self._keep(container, None, request, dated=request.operation == "CreateTable")
             return
-        for name, row in _rows_written(parameters):
-            if name not in tables:
+        for table, row in rows_written(parameters):
+            if (name := _name(table)) not in tables:
                 continue
             key = {one: row.get(one) for one in tables[name].table_key_attrs}
             found = self._send(request.asking("GetItem", TableName=name, Key=key))
@@ -273,15 +274,6 @@ def _refusal(request: _Request) -> Response:
 
 def _name(name_or_arn: str) -> str:
     return name_or_arn.rpartition("/")[2]
-
-
-def _rows_written(parameters: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each table's name, with a key or a whole row."""
-    actions = [action for entry in parameters.get("TransactItems", ()) for action in entry.values()]
-    for name, entries in parameters.get("RequestItems", {}).items():
-        actions += [one | {"TableName": name} for entry in entries for one in entry.values()]
-    for action in actions or [parameters]:
-        yield _name(action.get("TableName", "")), action.get("Item") or action.get("Key", {})
 
 
 def _creation_time(request: _Request) -> tuple[object, str]:

@@ -13,15 +13,21 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 from moto.core.exceptions import JsonRESTError
+from moto.dynamodb.exceptions import (
+    ConditionalCheckFailed,
+    ResourceNotFoundException,
+    TransactionCanceledException,
+)
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 from moto.dynamodb.models.utilities import dynamo_json_dump
 from moto.dynamodb.responses import DynamoHandler
 from werkzeug import Response
 
-Json = dict[str, Any]
+from .billing import Charge, Index, Json
 
 OPERATIONS = {
     "BatchGetItem": DynamoHandler.batch_get_item,
@@ -37,22 +43,38 @@ OPERATIONS = {
 }
 
 
-def carry_out(operation: str, body: bytes, account: str, region: str) -> Response:
-    """The reply to one of `OPERATIONS`. Only one thread may be inside moto at a time."""
+def carry_out(operation: str, body: bytes, account: str, region: str) -> tuple[Response, float]:
+    """The reply to one of `OPERATIONS`, and the capacity units that DynamoDB would bill for it.
+
+    Only one thread may be inside moto at a time.
+    """
     handler = DynamoHandler()
     handler.current_account, handler.region = account, region
     handler.body = handler.params = request = json.loads(body, object_hook=_decode_binary)
+    backend = handler.dynamodb_backend
     guard = {"Query": _one_partition, "TransactWriteItems": _undone_on_failure}.get(operation)
+    charge = Charge(operation, request, _Tables(backend))
     # moto keeps every row that it ever made or copied in this list, for its dashboard.
     tracked: list[Item] = Item.instances_tracked  # type: ignore[attr-defined]
     count = len(tracked)
     try:
-        with guard(handler.dynamodb_backend, request) if guard else nullcontext():
-            return reply(dynamo_json_dump(OPERATIONS[operation](handler).result))
+        with (
+            guard(backend, request) if guard else nullcontext(),
+            _examining(backend, operation, request) as examined,
+        ):
+            result: Any = OPERATIONS[operation](handler).result
     except JsonRESTError as error:
-        return reply(error.get_body(), error.code)
+        is_billed = isinstance(error, ConditionalCheckFailed | TransactionCanceledException)
+        units = charge.units({}, []) if is_billed else {}
+        return reply(error.get_body(), error.code), sum(units.values())
     finally:
         del tracked[count:]
+    units = charge.units(result, examined)
+    result.pop("ConsumedCapacity", None)  # moto's own figures ignore size
+    if request.get("ReturnConsumedCapacity", "NONE") != "NONE":
+        consumed = [{"TableName": name, "CapacityUnits": units[name]} for name in units]
+        result["ConsumedCapacity"] = consumed[0] if "TableName" in request else consumed
+    return reply(dynamo_json_dump(result)), sum(units.values())
 
 
 def reply(text: str, status: int = 200) -> Response:
@@ -65,6 +87,69 @@ def _decode_binary(value: Json) -> Json:
     if isinstance(value.get("BS"), list):
         return {"BS": [base64.b64decode(member) for member in value["BS"]]}
     return value
+
+
+class _Tables:
+    """What billing needs to know of moto's tables."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def row(self, table: str, key: Json) -> Json:
+        try:
+            found = self._backend.get_table(table)
+            parts = [DynamoType(key[name]) for name in found.table_key_attrs]
+            row = found.items.get(parts[0])
+            row = row.get(parts[1]) if row and parts[1:] else row
+        except (ResourceNotFoundException, LookupError, TypeError, ValueError, ArithmeticError):
+            return {}  # moto is about to refuse this request, in its own words
+        return _attributes(row) if row else {}
+
+    def indexes(self, table: str) -> list[Index]:
+        return [
+            Index(
+                index.schema_key_attrs,
+                None
+                if index.projection["ProjectionType"] == "ALL"
+                else [*index.table_key_attrs, *index.projection.get("NonKeyAttributes", ())],
+            )
+            for index in self._backend.get_table(table).global_indexes
+        ]
+
+
+def _attributes(row: Item) -> Json:
+    attributes: Json = row.to_json()["Attributes"]
+    return attributes
+
+
+@contextmanager
+def _examining(backend: Any, operation: str, request: Json) -> Iterator[list[Json]]:
+    """Collects the page of a query or a scan, as moto passes each row of it to the filter.
+
+    moto has a filter that accepts everything if the request gives none.
+    """
+    examined: list[Json] = []
+    if operation not in ("Query", "Scan"):
+        yield examined
+        return
+    table, method = backend.get_table(request["TableName"]), operation.lower()
+    read = getattr(table, method)
+
+    def watched(condition: Any) -> Any:
+        def accepts(row: Item) -> Any:
+            examined.append(_attributes(row))
+            return condition.expr(row)
+
+        return SimpleNamespace(expr=accepts)
+
+    def watching(*arguments: Any, **options: Any) -> Any:
+        return read(*(watched(a) if hasattr(a, "expr") else a for a in arguments), **options)
+
+    setattr(table, method, watching)
+    try:
+        yield examined
+    finally:
+        delattr(table, method)
 
 
 @contextmanager

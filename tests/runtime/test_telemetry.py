@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from langgraph_dynamodb import InvalidInputError, ThreadBusyError
+from langgraph_dynamodb import InvalidInputError, ThreadBusyError, local
 from langgraph_dynamodb.runtime import telemetry
 from tests.archive import runs
 from tests.support import wire as faults
@@ -114,6 +114,16 @@ def test_metrics_add_up_the_savers_and_the_stores_operations(world, saver, wire,
         "store_batch": 2,
     }
     assert points("bytes_read")["store_batch"].value > 0
+
+
+@pytest.mark.moto
+def test_the_emulator_reports_the_units_that_it_bills(world, saver, points):
+    before = local.bill(saver)
+    put(saver, thread(), {"file": noise(200 * 1024)})
+    world.saver().get_tuple(thread())
+    spent = local.bill(saver) - before
+    assert sum(totals(points("write_units")).values()) == spent.write_units > 200
+    assert sum(totals(points("read_units")).values()) == spent.read_units > 200 / 4
 
 
 def totals(points):
