@@ -80,6 +80,7 @@ class Settings:
     owner_key: str | None = None
     keep_last: int | None = None
     wait_seconds: float = 60
+    vector_endpoint_url: str | None = None  # only a store has one
     # Only a view has these.
     owner: str | None = None  # it is confined to this owner's threads
     is_trusted: bool = False  # a config that names no owner passes
@@ -93,6 +94,7 @@ class Settings:
         if self.region_name is not None:
             _check_form("region_name", self.region_name, r"[A-Za-z0-9-]+", "like 'us-east-1'")
         _check_endpoint("endpoint_url", self.endpoint_url)
+        _check_endpoint("vector_endpoint_url", self.vector_endpoint_url)
         if not isinstance(self.boto_config, Config | None):
             raise InvalidInputError("must be a botocore.config.Config.", option="boto_config")
         if not isinstance(self.s3, S3Offload | None):

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from ..aws import provisioning
+from ..aws.transport import Json
 from ..format import expiry
 from ..operation.context import Context
 
 
-async def setup(context: Context) -> None:
+async def setup_table(context: Context, vector_index: Json | None) -> None:
     if bucket := context.bucket:  # Checked first, so that a mistyped bucket leaves no table behind.
         await bucket.request("list_objects_v2", Prefix=bucket.root(), MaxKeys=1)
-    await provisioning.ensure_table(context.table)
+    await provisioning.ensure_table(context.table, vector_index)
+
+
+async def setup(context: Context, vector_index: Json | None = None) -> None:
+    """`vector_index` is the store's, and is made here only together with a new table."""
+    await setup_table(context, vector_index)
     await provisioning.ensure_ttl(context.table)
     if context.bucket and (days := await lifecycle_days(context)):
         await provisioning.ensure_lifecycle_rule(context.bucket, days)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import InvalidInputError, Remedy, StorageError
@@ -38,6 +38,14 @@ def _strings(*names: str) -> list[db.AttributeDefinitionTypeDef]:
     return [{"AttributeName": name, "AttributeType": "S"} for name in names]
 
 
+def searched_attributes(vector_index: Json) -> list[db.AttributeDefinitionTypeDef]:
+    return _strings(*(element["AttributeName"] for element in vector_index["SearchSchema"]))
+
+
+def vector_indexes(description: Mapping[str, Any]) -> list[Json]:
+    return list(description.get("VectorIndexes", []))
+
+
 def has_keys(
     description: db.TableDescriptionTypeDef,
     table_or_index: db.TableDescriptionTypeDef | db.GlobalSecondaryIndexDescriptionTypeDef,
@@ -56,11 +64,13 @@ def find_index(
 
 async def describe_table(table: Table) -> db.TableDescriptionTypeDef | None:
     try:
-        return cast("db.TableDescriptionTypeDef", (await table.request("describe_table"))["Table"])
+        reply = await table.request("describe_table")
     except RequestError as error:
         if error.code == "ResourceNotFoundException":
             return None
         raise
+    description = reply["Table"] | {"VectorIndexes": reply["VectorIndexes"]}  # see `sdk.py`
+    return cast("db.TableDescriptionTypeDef", description)
 
 
 async def ttl_attribute(table: Table) -> str | None:
@@ -79,12 +89,15 @@ async def looks() -> AsyncIterator[None]:
         pause = min(pause + 0.25, 5)
 
 
-async def ensure_table(table: Table) -> None:
-    """Returns once rows can be stored, which is also so while the table is `UPDATING`."""
+async def ensure_table(table: Table, vector_index: Json | None) -> None:
+    """Returns once rows can be stored, which is also so while the table is `UPDATING`.
+
+    A new table is made with its indexes, since to add one later takes many minutes.
+    """
     name, status = table.name, "CREATING"
     async for _ in looks():
         if (description := await describe_table(table)) is None:
-            await _create_table(table)
+            await _create_table(table, vector_index)
             continue
         if not has_keys(description, description, TABLE_KEYS):
             raise InvalidInputError(
@@ -101,7 +114,7 @@ async def ensure_table(table: Table) -> None:
     raise StorageError(f"The table {name!r} is still {status}.", remedy=Remedy.REPEAT_SETUP)
 
 
-async def _create_table(table: Table) -> None:
+async def _create_table(table: Table, vector_index: Json | None) -> None:
     index_name = table.client.settings.index_name
     request: Json = {
         "TableName": table.client.settings.bare_table_name,
@@ -111,6 +124,9 @@ async def _create_table(table: Table) -> None:
     }
     if index_name:
         request["GlobalSecondaryIndexes"] = [_index(index_name)]
+    if vector_index:
+        request["VectorIndexes"] = [vector_index]
+        request["AttributeDefinitions"] += searched_attributes(vector_index)
     try:
         await table.request("create_table", **request)
     except RequestError as error:
@@ -138,13 +154,14 @@ def _our_index(
     return index
 
 
-def is_built(index: db.GlobalSecondaryIndexDescriptionTypeDef) -> bool:
+def is_built(index: Mapping[str, Any]) -> bool:
     return index.get("IndexStatus", "ACTIVE") == "ACTIVE" and not index.get("Backfilling")
 
 
 def can_add_index(description: db.TableDescriptionTypeDef) -> bool:
-    """DynamoDB builds one index at a time, and the table is `ACTIVE` for most of that time."""
-    others = description.get("GlobalSecondaryIndexes", [])
+    """DynamoDB builds one index of either kind at a time, mostly while the table is `ACTIVE`."""
+    others: list[Mapping[str, Any]] = [*description.get("GlobalSecondaryIndexes", [])]
+    others += vector_indexes(description)
     return description["TableStatus"] == "ACTIVE" and all(map(is_built, others))
 
 

@@ -20,6 +20,7 @@ from botocore.exceptions import ChecksumError, ResponseStreamingError
 from ..settings import Settings
 
 Service = Literal["dynamodb", "s3"]
+Host = Service | Literal["vectors"]  # each has a client of its own
 Json = dict[str, Any]
 
 # A request takes a millisecond of CPU, so at DynamoDB's latency this many use up a whole core.
@@ -35,14 +36,28 @@ def most_connections(settings: Settings) -> int:
     return int(_DEFAULTS.merge(settings.boto_config or Config()).max_pool_connections)
 
 
-def client_options(settings: Settings, session: Any, service: Service) -> Json:
+def host_for(settings: Settings, service: Service, operation: str) -> Host:
+    """DynamoDB serves `SearchVectors` from another host, but a client has only one override."""
+    return "vectors" if operation == "search_vectors" and settings.vector_endpoint_url else service
+
+
+def client_options(settings: Settings, session: Any, host: Host) -> Json:
     users = settings.boto_config or Config()
     app = users.user_agent_appid or session._session.get_config_variable("user_agent_appid")
     agent = f"Botocore/{botocore.__version__} langgraph-dynamodb" + (f" app/{app}" if app else "")
-    lean = Config(user_agent=agent, parameter_validation=service == "s3")
-    url = settings.s3.endpoint_url if service == "s3" and settings.s3 else settings.endpoint_url
+    lean = Config(user_agent=agent, parameter_validation=host == "s3")
+    url = {
+        "dynamodb": settings.endpoint_url,
+        "vectors": settings.vector_endpoint_url,
+        "s3": (settings.s3 or settings).endpoint_url,
+    }[host]
     config = _DEFAULTS.merge(lean).merge(users).merge(_NO_RETRIES)
-    return {"region_name": settings.region_name, "endpoint_url": url, "config": config}
+    return {
+        "service_name": "s3" if host == "s3" else "dynamodb",
+        "region_name": settings.region_name,
+        "endpoint_url": url,
+        "config": config,
+    }
 
 
 def region(settings: Settings, session: Any, client: Any) -> str:
@@ -56,6 +71,7 @@ def region(settings: Settings, session: Any, client: Any) -> str:
 def prepared(client: Any) -> Any:
     client.meta.events.register_first("before-parse.dynamodb", _check_crc32)
     client.meta.events.register_last("before-parse.dynamodb", _parse_rows)
+    client.meta.events.register_last("before-parse.dynamodb.DescribeTable", _keep_vector_indexes)
     return client
 
 
@@ -76,6 +92,16 @@ def _parse_rows(
         except (TypeError, ValueError) as error:  # the SDK would take this for "no such row"
             raise ResponseStreamingError(error="The reply is not DynamoDB's JSON.") from error
         response_dict["body"] = b"{}"
+
+
+def _keep_vector_indexes(response_dict: Json, customized_response_dict: Json, **_: object) -> None:
+    """Puts them beside `Table`. An older SDK drops them, and setup must see one that builds."""
+    if response_dict["status_code"] == 200:
+        try:
+            table = json.loads(response_dict["body"])["Table"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise ResponseStreamingError(error="The reply is not DynamoDB's JSON.") from error
+        customized_response_dict["VectorIndexes"] = table.get("VectorIndexes", [])
 
 
 def _binary(value: Json) -> Json:

@@ -18,6 +18,7 @@ from botocore.exceptions import EndpointConnectionError, ResponseStreamingError
 from ..runtime.workers import Workers
 from ..settings import Settings
 from . import sdk
+from .sdk import Host
 from .sdk import Json as Json
 from .sdk import Service as Service
 
@@ -27,8 +28,8 @@ _session_locks: dict[int, threading.Lock] = {}
 
 
 class Transport(Protocol):
-    # By service, once it has been used: the URL that the SDK made of all the user's settings.
-    endpoints: dict[Service, str]
+    # By host, once it has been used: the URL that the SDK made of all the user's settings.
+    endpoints: dict[Host, str]
 
     @property
     def region(self) -> str:
@@ -52,9 +53,9 @@ class Boto3Transport:
     """Blocking clients, with a thread for each connection that is in use."""
 
     def __init__(self, settings: Settings) -> None:
-        self.endpoints: dict[Service, str] = {}
+        self.endpoints: dict[Host, str] = {}
         self._settings, self._session = settings, settings.session
-        self._clients: dict[Service, Any] = {}
+        self._clients: dict[Host, Any] = {}
         self._workers: dict[Service, Workers] = {}
 
     @cached_property
@@ -73,7 +74,8 @@ class Boto3Transport:
             closable.close()
 
     def _send(self, service: Service, operation: str, parameters: Json) -> Json:
-        client = self._clients.get(service) or self._connect(service)
+        host = sdk.host_for(self._settings, service, operation)
+        client = self._clients.get(host) or self._connect(host)
         reply: Json = getattr(client, operation)(**parameters)
         if "Body" in reply:
             try:
@@ -82,21 +84,21 @@ class Boto3Transport:
                 raise ResponseStreamingError(error=error) from error
         return reply
 
-    def _connect(self, service: Service) -> Any:
+    def _connect(self, host: Host) -> Any:
         with _session_locks.setdefault(os.getpid(), threading.Lock()):
-            if (client := self._clients.get(service)) is None:
+            if (client := self._clients.get(host)) is None:
                 self._session = self._session or boto3.Session()
-                options = sdk.client_options(self._settings, self._session, service)
-                client = sdk.prepared(self._session.client(service, **options))
-                self._clients[service], self.endpoints[service] = client, client.meta.endpoint_url
+                options = sdk.client_options(self._settings, self._session, host)
+                client = sdk.prepared(self._session.client(**options))
+                self._clients[host], self.endpoints[host] = client, client.meta.endpoint_url
             return client
 
 
 class Aioboto3Transport:
     def __init__(self, settings: Settings) -> None:
-        self.endpoints: dict[Service, str] = {}
+        self.endpoints: dict[Host, str] = {}
         self._settings = settings
-        self._clients: dict[Service, Any] = {}
+        self._clients: dict[Host, Any] = {}
         self._open = AsyncExitStack()
         self._connecting = asyncio.Lock()
 
@@ -107,7 +109,8 @@ class Aioboto3Transport:
     async def send(self, service: Service, operation: str, parameters: Json) -> Json:
         import aiohttp
 
-        client = self._clients.get(service) or await self._connect(service)
+        host = sdk.host_for(self._settings, service, operation)
+        client = self._clients.get(host) or await self._connect(host)
         try:
             reply: Json = await getattr(client, operation)(**parameters)
             if "Body" in reply:
@@ -126,16 +129,16 @@ class Aioboto3Transport:
         self._clients = {}
         await self._open.pop_all().aclose()
 
-    async def _connect(self, service: Service) -> Any:
+    async def _connect(self, host: Host) -> Any:
         from aiobotocore.config import AioConfig
 
         async with self._connecting:
-            if service not in self._clients:
+            if host not in self._clients:
                 session = self._settings.session
-                options = sdk.client_options(self._settings, session, service)
+                options = sdk.client_options(self._settings, session, host)
                 connector = getattr(self._settings.boto_config, "connector_args", None)
                 options["config"] = AioConfig(connector).merge(options["config"])
-                opening = session.client(service, **options)
+                opening = session.client(**options)
                 client = sdk.prepared(await self._open.enter_async_context(opening))
-                self._clients[service], self.endpoints[service] = client, client.meta.endpoint_url
-            return self._clients[service]
+                self._clients[host], self.endpoints[host] = client, client.meta.endpoint_url
+            return self._clients[host]

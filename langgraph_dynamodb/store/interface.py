@@ -45,7 +45,7 @@ from .cleanup import delete_namespace, sweep_ttl
 from .embedding import aembed, embed
 from .options import checked_index, default_seconds
 from .requests import Order, Request, Write, checked_batch, checked_subtree, conditional
-from .search.vector_index import checked_definition
+from .search.vector_index import check_endpoint, checked_definition
 
 
 class DynamoDBStore(Copyable, BaseStore):
@@ -62,6 +62,7 @@ class DynamoDBStore(Copyable, BaseStore):
         session: A `boto3.Session`, or an `aioboto3.Session` for I/O without threads.
         region_name: Overrides the session's region.
         endpoint_url: DynamoDB's endpoint. `S3Offload` has its own.
+        vector_endpoint_url: The endpoint for searches of the vector index, in place of that one.
         boto_config: Merged over the store's timeouts and pool size. Its `retries` are ignored.
         serde: Turns values into bytes. An `EncryptedSerializer` encrypts values and embeddings.
         s3: Where large values go. Without it, a value can take up to 16 MB, compressed.
@@ -82,6 +83,7 @@ class DynamoDBStore(Copyable, BaseStore):
         session: Any = None,
         region_name: str | None = None,
         endpoint_url: str | None = None,
+        vector_endpoint_url: str | None = None,
         boto_config: Config | None = None,
         serde: SerializerProtocol | None = None,
         s3: S3Offload | None = None,
@@ -97,6 +99,7 @@ class DynamoDBStore(Copyable, BaseStore):
             session=session,
             region_name=region_name,
             endpoint_url=endpoint_url,
+            vector_endpoint_url=vector_endpoint_url,
             boto_config=boto_config,
             s3=s3,
             ttl_seconds=default_seconds(ttl),
@@ -108,6 +111,7 @@ class DynamoDBStore(Copyable, BaseStore):
         self._index = checked_index(index, vector_index, serde)
         self._vector_index = None
         if self._index and vector_index is not None:
+            check_endpoint(settings)
             self._vector_index = checked_definition(vector_index, self._index.dims)
         self._run = Runner(Connections(settings), serde or JsonPlusSerializer(), None)
 

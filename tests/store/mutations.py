@@ -172,4 +172,9 @@ STORE_MUTATIONS = {
         ("except UndecodableError:", "except CorruptDataError:"),
         _FAULTS + "TestDamage::test_a_search_names_a_damaged_item_in_a_warning_and_finds_the_rest",
     ),
+    "waiting for a vector index that builds": (
+        "aws/provisioning.py",
+        ("    others += vector_indexes(description)\n", ""),
+        "store/test_store_setup.py::test_a_savers_setup_waits_for_a_vector_index_that_builds",
+    ),
 }

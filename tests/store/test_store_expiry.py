@@ -1,11 +1,16 @@
 """Lifetimes, which LangGraph gives in minutes."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+from langgraph_dynamodb import DynamoDBStore
 from tests.support import wire as faults
 from tests.support.graphs import noise
 from tests.support.items import INDEX, contents, keys, store_rows
 from tests.support.wire import WRITES
+from tests.support.world import session
 
 ADA = ("users", "ada")
 HOUR, DAY = 3600, 86_400
@@ -119,3 +124,22 @@ def test_an_object_is_tagged_to_outlast_its_item(world, clock):
     assert days == {"usual": [15], "short": [15], "long": [150], "never": []}
     (rule,) = world.s3.get_bucket_lifecycle_configuration(Bucket=world.bucket)["Rules"]
     assert rule["Expiration"]["Days"] == 15
+
+
+async def test_the_store_documented_for_the_agent_server_lets_a_clients_items_expire(world, clock):
+    page = (Path(__file__).parents[2] / "docs/agent-server.md").read_text()
+
+    class OnTheEmulator(DynamoDBStore):
+        def __init__(self, _, **options):
+            where = {"session": session(world.transport), "endpoint_url": world.url}
+            super().__init__(world.table, **where, **options)
+
+    names = {"DynamoDBStore": OnTheEmulator}
+    exec(re.search(r"```python\n([^`]*class ExpiringStore[^`]*)```", page)[1], names)
+
+    with names["store"] as store:
+        await store.asetup()
+        for key, ttl in [("default", None), ("own", 60 * 24 * 60)]:  # as the server calls it
+            await store.aput(("ada",), key, {}, index=None, ttl=ttl)
+        clock.advance(31 * 86_400)
+        assert [item.key for item in await store.asearch(("ada",))] == ["own"]

@@ -24,6 +24,8 @@ def setup(
     """Create what is missing: table, indexes, TTL, lifecycle rule."""
     vectors, store = _vector_index(vector_index, dims), connection.store(item_ttl)
     with connection.saver() as saver, store, output.progress("Setting up"):
+        if vectors:
+            StoreAdmin(store).setup_table(vectors, connection.index)
         saver.setup()
         if vectors or item_ttl:  # otherwise the store needs only what the saver does
             StoreAdmin(store).setup(vectors)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from ...admin.doctor import Finding
+from ...admin.setup import setup_table
 from ...format.store.keys import Subtree
 from ...lifecycle.prefixes import check_key_prefix
 from ...operation.context import Context
@@ -36,6 +38,12 @@ class StoreAdmin:
 
     def setup(self, index: tuple[str, int] | None) -> None:
         self._run.call(store_setup, vector_index.checked_definition(*index) if index else None)
+
+    def setup_table(self, index: tuple[str, int], savers_index: str | None) -> None:
+        """If the table is missing, makes it with the vector index and the saver's index at once."""
+        settings = replace(self._run.own_settings, index_name=savers_index)
+        wanted = vector_index.checked_definition(*index)
+        replace(self._run, settings=settings).call(setup_table, wanted)
 
     def diagnose(self, index: tuple[str, int] | None) -> list[Finding]:
         """The table must exist."""

@@ -55,6 +55,6 @@ async def _check_index(context: Context, wanted: Json) -> Finding:
     if part := vector_index.difference(index, wanted):
         detail = f"the {part} of {name} is not what the store needs"
         return Finding(check, "failed", detail, "Correct --dims, or delete that index.")
-    if not vector_index.is_ready(index):
+    if not provisioning.is_built(index):
         return Finding(check, "failed", f"{name} is being built", "Wait until it is ACTIVE.")
     return Finding(check, "ok", f"{name}, of {wanted['Dimensions']:,} dimensions")

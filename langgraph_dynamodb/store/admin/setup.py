@@ -9,6 +9,6 @@ from ..search import vector_index
 
 
 async def store_setup(context: Context, index: Json | None) -> None:
-    await setup(context)
+    await setup(context, index)
     if index:
         await vector_index.ensure(context.table, index)

@@ -1,11 +1,14 @@
 """DynamoDB's own vector index: how it is created, and when and how it is asked.
 
 It is partitioned as the table is, and filters on a digest of the namespace's first labels. It
-gives at most 100 rows, and lags behind the table.
+gives at most 100 rows, and lags behind the table. DynamoDB refuses searches while it builds the
+index and for a moment afterwards, so a refused search is left to the exact one.
 """
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -25,11 +28,14 @@ from ...format.store.keys import Place, digest_of
 from ...format.store.rows import EMBEDDING, VECTOR_FILTERS, VECTOR_PARTITION, floats
 from ...operation.context import Context
 from ...runtime.concurrency import each
-from ...settings import check_name
+from ...settings import Settings, check_name
 from ..options import Index
 from ..requests import Search
 
+logger = logging.getLogger("langgraph_dynamodb")
+
 _MOST_HITS, _MOST_DIMS = 100, 4_096
+_AWS_TABLE_HOST = re.compile(r"https?://[^/]*\b(dynamodb|ddb)\b[^/]*\.(amazonaws\.com|api\.aws)\b")
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def _check_sdk() -> None:
 
 
 async def nearest(context: Context, index: Index, search: Search, query: bytes) -> Nearest | None:
-    """None if there is no index, or this search is past its limits."""
+    """None if there is no index, it cannot be searched, or this search is past its limits."""
     namespace, name, vector = search.subtree.namespace, index.vector_index, floats(query)
     is_too_deep = len(namespace) > len(VECTOR_FILTERS)
     if name is None or search.end > _MOST_HITS or is_too_deep or not any(vector):
@@ -68,17 +74,19 @@ async def nearest(context: Context, index: Index, search: Search, query: bytes) 
         if namespace:  # joined by hand, because this condition takes no parentheses
             under = equal(VECTOR_FILTERS[len(namespace) - 1], digest_of(namespace))
             where = Expression(f"{where.template} AND {under.template}", where.terms + under.terms)
-        try:
-            return await context.table.nearest(name, vector, where, _MOST_HITS)
-        except RequestError as error:
-            if error.code != "ValidationException":
-                raise
-            raise StorageError(
-                f"The vector index {name!r} cannot be searched. {error.__cause__}",
-                remedy=Remedy.CREATE_WITH_SETUP,
-            ) from error.__cause__
+        return await context.table.nearest(name, vector, where, _MOST_HITS)
 
-    replies, scores = await each(ask, search.subtree.partitions), dict[Place, float]()
+    try:
+        replies, scores = await each(ask, search.subtree.partitions), dict[Place, float]()
+    except RequestError as error:
+        if error.code != "ValidationException":
+            raise
+        logger.warning(
+            "Searched exactly, because the vector index %r is being built or is missing. %s",
+            name,
+            error.__cause__,
+        )
+        return None
     for key, distance in (hit for hits in replies for hit in hits):
         # IAM cannot confine a search of the index, so nothing but our own check does.
         if key.partition in search.subtree.partitions:
@@ -87,6 +95,16 @@ async def nearest(context: Context, index: Index, search: Search, query: bytes) 
                 scores[place] = max(scores.get(place, -1), 1 - distance)
     floors = [1 - max(d for _, d in hits) for hits in replies if len(hits) == _MOST_HITS]
     return Nearest(scores, max(floors, default=None))
+
+
+def check_endpoint(settings: Settings) -> None:
+    """An emulator serves searches at the table's endpoint, and AWS does not."""
+    if _AWS_TABLE_HOST.match(settings.endpoint_url or "") and not settings.vector_endpoint_url:
+        raise InvalidInputError(
+            "would get the searches of the vector index, which AWS serves from another host.",
+            option="endpoint_url",
+            remedy="Leave it out, or pass that host as vector_endpoint_url.",
+        )
 
 
 def checked_definition(name: str, dims: int) -> Json:
@@ -109,12 +127,8 @@ def checked_definition(name: str, dims: int) -> Json:
 
 
 def find(table: Mapping[str, Any], name: str) -> Json | None:
-    indexes: list[Json] = table.get("VectorIndexes", [])
+    indexes = provisioning.vector_indexes(table)
     return next((index for index in indexes if index["IndexName"] == name), None)
-
-
-def is_ready(index: Json) -> bool:
-    return index["IndexStatus"] == "ACTIVE" and not index.get("Backfilling")
 
 
 def difference(found: Json, wanted: Json) -> str | None:
@@ -139,7 +153,7 @@ async def ensure(table: Table, wanted: Json) -> None:
                     option="vector_index",
                     remedy="Correct index['dims'], or delete that index.",
                 )
-            if is_ready(found):
+            if provisioning.is_built(found):
                 return
         elif description.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
             raise InvalidInputError(
@@ -148,16 +162,15 @@ async def ensure(table: Table, wanted: Json) -> None:
         elif provisioning.can_add_index(description):
             await _create(table, wanted)
     raise StorageError(
-        f"The vector index {name!r} is still being built. The table is usable meanwhile: only "
-        "searches with a query need the index.",
+        f"The vector index {name!r} is still being built. The store is usable meanwhile, and "
+        "its searches are exact.",
         remedy=Remedy.REPEAT_SETUP,
     )
 
 
 async def _create(table: Table, wanted: Json) -> None:
-    names = VECTOR_PARTITION, *VECTOR_FILTERS
     request: Json = {
-        "AttributeDefinitions": [{"AttributeName": name, "AttributeType": "S"} for name in names],
+        "AttributeDefinitions": provisioning.searched_attributes(wanted),
         "VectorIndexUpdates": [{"Create": wanted}],
     }
     try:

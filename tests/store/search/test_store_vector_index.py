@@ -10,7 +10,7 @@ import pytest
 from botocore.session import get_session
 from langgraph.store.base import PutOp
 
-from langgraph_dynamodb import InvalidInputError, StorageError
+from langgraph_dynamodb import InvalidInputError
 from langgraph_dynamodb.store.search.vector_index import checked_definition
 from tests.support import wire as faults
 from tests.support.items import DIMS, INDEX, fill, keys, similarity, vector_of
@@ -129,7 +129,8 @@ def test_items_from_before_the_index_join_it_when_they_are_embedded_again(world,
     assert best(1) == ["old"]
 
 
-def test_setup_makes_the_index_once_and_refuses_one_of_other_dimensions(world, wire):
+def test_setup_adds_the_index_once_and_refuses_one_of_other_dimensions(world, wire):
+    world.saver()
     store = world.store(index=INDEX, vector_index="memories", setup=False)
     store.setup()
     store.setup()
@@ -143,9 +144,9 @@ def test_setup_makes_the_index_once_and_refuses_one_of_other_dimensions(world, w
         world.store(index=wider, vector_index="memories").setup()
 
 
-def test_a_search_of_an_index_that_is_missing_says_how_to_make_it(world):
-    world.store()
+def test_a_search_of_an_index_that_is_missing_is_exact_and_warns(world, caplog):
+    world.store(index=INDEX).put(ADA, "k", {"text": "tea"})
     store = world.store(index=INDEX, vector_index="memories", setup=False)
 
-    with pytest.raises(StorageError, match=r"vector index 'memories'.*setup"):
-        store.search(ADA, query="tea")
+    assert keys(store.search(ADA, query="tea")) == ["k"]
+    assert "vector index 'memories' is being built or is missing" in caplog.text
