@@ -1,14 +1,18 @@
 """The store beside AWS's, on MiniStack, because AWS's needs a vector index to answer a query.
 
-Run it with `make bench-store`.
+Run it with `make bench-store`. With the argument `repeated` it measures only repeated searches,
+which need no vector index and run on moto.
 """
 
 from __future__ import annotations
 
 import asyncio
+import copy
 import random
 import secrets
-from collections.abc import Callable, Sequence
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
@@ -127,11 +131,86 @@ def embedded(bench: Bench, kind: str) -> Figures:
     figures |= measure("query", search)
     if kind == "ours":
         bench.crowd(store)
+        store = copy.deepcopy(store)  # with nothing cached
         show("Exact search, crowded", {kind: measure("query", search)})
     return figures
 
 
+class Searchers:
+    """A table, a store that writes to it, and two that search it: with a cache and without."""
+
+    def __init__(self, meter: Meter, url: str) -> None:
+        self._meter, name = meter, f"t{secrets.token_hex(8)}"
+        store = partial(
+            DynamoDBStore,
+            name,
+            index={"dims": DIMS, "embed": Model(), "fields": ["text"]},
+            session=boto3.Session(**emulator.CREDENTIALS),
+            endpoint_url=url,
+            boto_config=_PATIENT,
+        )
+        self._writer, self._stores = store(), {"default": store(), "no cache": store(cache_bytes=0)}
+        self._writer.setup()
+        self.figures: dict[str, Any] = {kind: Counter() for kind in self._stores}
+
+    def write(self, values: dict[int, dict[str, Any] | None]) -> None:
+        self._meter.configure(0, False)
+        puts = [PutOp(ADA, f"{number:04}", value) for number, value in values.items()]
+        for start in range(0, len(puts), 25):
+            self._writer.batch(puts[start : start + 25])
+
+    def search(self, name: str, query: str, **options: Any) -> None:
+        """Adds to the figures of this name. Requests are never fewer than round trips."""
+        self._meter.configure(0, True)
+        answers = []
+        for kind, store in self._stores.items():
+            self._meter.take()
+            answers.append([item.dict() for item in store.search(ADA, query=query, **options)])
+            bill = self._meter.take()
+            self.figures[kind][f"{name}: requests"] += bill.requests
+            self.figures[kind][f"{name}: read units"] += bill.read_units
+        assert answers[0] == answers[1] and len(answers[0]) == 10
+
+
+def repeated(meter: Meter, url: str) -> None:
+    text = Text()
+
+    def memories(numbers: Iterable[int], **more: str) -> dict[int, dict[str, Any] | None]:
+        return {n: {"text": text.prose(200), "topic": n % 10, **more} for n in numbers}
+
+    (table := Searchers(meter, url)).write(memories(range(ITEMS)))
+    table.search("first", "tea")
+    table.write(memories([0]))
+    table.search("one changed", "golf")
+    show("1,000 items", table.figures)
+
+    (table := Searchers(meter, url)).write(memories(range(200)))
+    for turn in range(20):
+        table.search("20 turns", f"turn {turn}", filter={"topic": turn % 10})
+        table.write(memories([200 + 2 * turn, 201 + 2 * turn, 100 + turn]) | {turn: None})
+    show("200 items, and each turn adds two, edits one and deletes one", table.figures)
+
+    file = random.Random(0).randbytes(20_000).hex()
+    (table := Searchers(meter, url)).write(memories(range(200), file=file))
+    for name in ("first", "second", "third"):
+        table.search(name, name)
+    show("200 items with values of 20 KB", table.figures)
+
+
 def main() -> None:
+    meters: list[Meter] = []
+
+    def metered(app: Any) -> Meter:
+        meters.append(Meter(app))
+        return meters[0]
+
+    with emulator.running(metered) as moto:
+        repeated(meters[0], moto.url)
+    if sys.argv[1:] != ["repeated"]:
+        beside_aws()
+
+
+def beside_aws() -> None:
     packages = "langgraph-checkpoint-aws", "boto3", "ministack"
     print(*(f"{package} {version(package)}" for package in packages), sep=", ")
     meter = MiniStackMeter(account := ministack.new_account())
