@@ -24,7 +24,6 @@ from .catalog.owner_of_call import owner_of_call
 from .checkpoints.arguments import configurable
 from .format.codec import Codec
 from .langgraph_internals import configs
-from .migration.fallback import move_if_due
 from .operation.cache import Cache
 from .operation.context import Context, reached
 from .operation.run import Run
@@ -211,6 +210,8 @@ class Runner:
             if (contexts := reached.get()) is not None:
                 contexts.append(context)
             if self.fallback is not None:
+                from .migration.fallback import move_if_due  # few processes need migration's code
+
                 await move_if_due(
                     replace(context, run=None, owner=None), self.fallback, self.thread_ids
                 )

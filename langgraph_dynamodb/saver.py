@@ -1,4 +1,7 @@
-"""The saver's public methods. Each hands its call over to one operation, through `runner.py`."""
+"""The saver's public methods. Each hands its call over to one operation, through `runner.py`.
+
+An operation that a turn does not need is imported by its method, so that a process starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -25,13 +28,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from .admin.rewrite import rewrite
-from .admin.setup import setup
-from .archive.backup import backup
 from .archive.report import ArchiveReport
-from .archive.restore import restore
-from .catalog.erasure import delete_owner
-from .catalog.listing import list_threads
 from .catalog.status import Status
 from .catalog.summaries import ThreadSummary, get_thread
 from .catalog.update import OwnerChange, TtlChange, update_thread
@@ -48,11 +45,9 @@ from .format import versions
 from .format.owners import checked_owner
 from .langgraph_internals import callers
 from .langgraph_internals.types import Transcript, TranscriptRef
-from .lifecycle.copy import copy_thread
 from .lifecycle.deletion import delete_thread
 from .lifecycle.prune import checked_keep, prune, prune_if_due
-from .lifecycle.rollback import delete_for_runs
-from .migration.migrate import MigrationReport, checked_source, migrate_from
+from .migration.report import MigrationReport
 from .runner import Connections, Runner
 from .runs.blocks import acquire_lease, new_block, release_lease
 from .runs.cancel import cancel
@@ -116,7 +111,11 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         if serde is not None and not (hasattr(serde, "dumps_typed") or hasattr(serde, "dumps")):
             raise InvalidInputError("serde must have the methods dumps_typed and loads_typed.")
         super().__init__(serde=serde)
-        self._fallback = None if fallback is None else checked_source("fallback", fallback)
+        if fallback is not None:
+            from .migration.migrate import checked_source
+
+            checked_source("fallback", fallback)
+        self._fallback = fallback
         self._connections = Connections(
             Settings(
                 table_name=table_name,
@@ -191,9 +190,13 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
 
         The bucket itself must exist. Safe to run at every start, and from many processes.
         """
+        from .admin.setup import setup
+
         self._runner.call(setup)
 
     async def asetup(self) -> None:
+        from .admin.setup import setup
+
         await self._runner.acall(setup)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -359,9 +362,13 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         table, once for the whole list. The head moves back to what it was before the runs, and a
         question that they answered waits again.
         """
+        from .lifecycle.rollback import delete_for_runs
+
         self._runner.call(delete_for_runs, run_ids)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        from .lifecycle.rollback import delete_for_runs
+
         await self._runner.acall(delete_for_runs, run_ids)
 
     def copy_thread(
@@ -376,6 +383,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             checkpoint_id: Branches from this checkpoint of the root graph. Only it and what led
                 to it are copied, so the step that started from it has not run in the copy.
         """
+        from .lifecycle.copy import copy_thread
+
         self._runner.on(source_thread_id, target_thread_id).call(
             copy_thread, source_thread_id, target_thread_id, checkpoint_id
         )
@@ -383,6 +392,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
     async def acopy_thread(
         self, source_thread_id: str, target_thread_id: str, *, checkpoint_id: str | None = None
     ) -> None:
+        from .lifecycle.copy import copy_thread
+
         await self._runner.on(source_thread_id, target_thread_id).acall(
             copy_thread, source_thread_id, target_thread_id, checkpoint_id
         )
@@ -446,6 +457,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             status: Only the threads that have it. With the index, `"stalled"` and `"busy"` read
                 only what is running or has stalled.
         """
+        from .catalog.listing import list_threads
+
         return self._runner.iterate(
             list_threads, filter, interrupted, limit, owner, labels, after, status
         )
@@ -461,6 +474,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         after: str | None = None,
         status: Status | None = None,
     ) -> AsyncIterator[ThreadSummary]:
+        from .catalog.listing import list_threads
+
         return self._runner.aiterate(
             list_threads, filter, interrupted, limit, owner, labels, after, status
         )
@@ -470,9 +485,13 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
 
         The next backup erases them from its archive. If this raises, run it again to finish.
         """
+        from .catalog.erasure import delete_owner
+
         return self._runner.call(delete_owner, owner)
 
     async def adelete_owner(self, owner: Owner) -> int:
+        from .catalog.erasure import delete_owner
+
         return await self._runner.acall(delete_owner, owner)
 
     @contextmanager
@@ -545,6 +564,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         and `ArchiveError` is raised. `progress` is called with the id of each thread visited.
         `owner` backs up one owner's threads only.
         """
+        from .archive.backup import backup
+
         return self._runner.call(backup, location, thread_ids, verify, progress, owner)
 
     async def abackup(
@@ -556,6 +577,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         verify: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
+        from .archive.backup import backup
+
         return await self._runner.acall(backup, location, thread_ids, verify, progress, owner)
 
     def restore(
@@ -576,6 +599,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         Threads get this saver's TTL. If it has none, a thread that had one is refused, unless
         `apply_ttl` is true. If that is false, a thread that never expired still does not.
         """
+        from .archive.restore import restore
+
         return self._runner.call(restore, location, thread_ids, revive, progress, apply_ttl)
 
     async def arestore(
@@ -587,6 +612,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
+        from .archive.restore import restore
+
         return await self._runner.acall(restore, location, thread_ids, revive, progress, apply_ttl)
 
     def rewrite(
@@ -606,6 +633,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         The TTL counts from now. With `apply_ttl` false, threads expire when they were going to.
         That is the default if the saver has no TTL: pass true to make them last for ever.
         """
+        from .admin.rewrite import rewrite
+
         return self._runner.call(rewrite, thread_ids, previous_serde, progress, apply_ttl)
 
     async def arewrite(
@@ -616,6 +645,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         apply_ttl: bool | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
+        from .admin.rewrite import rewrite
+
         return await self._runner.acall(rewrite, thread_ids, previous_serde, progress, apply_ttl)
 
     def migrate_from(
@@ -632,6 +663,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         `remove_source` deletes each thread from `other`, unless it went on there after it moved.
         `progress` is called with the id of each thread that has been dealt with.
         """
+        from .migration.migrate import migrate_from
+
         return self._runner.call(migrate_from, other, thread_ids, progress, remove_source)
 
     async def amigrate_from(
@@ -642,6 +675,8 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
         remove_source: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> MigrationReport:
+        from .migration.migrate import migrate_from
+
         return await self._runner.acall(migrate_from, other, thread_ids, progress, remove_source)
 
     def get_next_version(self, current: Any, channel: None) -> Any:

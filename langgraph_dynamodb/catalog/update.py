@@ -17,7 +17,6 @@ from ..format import expiry
 from ..format.keys import ticks
 from ..format.labels import checked_labels, merged
 from ..format.owners import checked_owner
-from ..lifecycle.rewrite import rewrite_thread
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
 from ..runtime import clock
@@ -92,6 +91,8 @@ async def update_thread(
 
     await retry_on_change(attempt)
     if ttl_seconds is not ...:
+        from ..lifecycle.rewrite import rewrite_thread  # slow to import, and seldom needed
+
         await rewrite_thread(context, thread, adopts_owner=False)
     if (summary := await get_thread(context, thread.id)) is None:
         raise ThreadBusyError(f"Thread {brief(thread.id)} was deleted or expired during this call.")

@@ -17,7 +17,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -39,6 +39,7 @@ from ..thread.heads import is_in_use
 from ..thread.state import ThreadState, not_theirs, require_own
 from . import leftovers
 from .belongings import Belongings
+from .report import MigrationReport
 from .source import SourceSaver
 from .transfer import Transfer
 
@@ -48,21 +49,6 @@ logger = logging.getLogger("langgraph_dynamodb")
 
 # Another saver raises errors of its own for a value that it cannot load.
 _OF_ONE_THREAD = (*THREAD_FAULTS, ValueError, TypeError, LookupError, ImportError)
-
-
-@dataclass(frozen=True)
-class MigrationReport:
-    """How many threads, or items of a store, had each outcome."""
-
-    moved: int = 0
-    present: int = 0  # already here, and left as they are
-    gone: int = 0  # deleted here, or moved once and since expired
-    missing: int = 0  # the other saver has no checkpoint of them
-    removed: int = 0  # of those above, deleted from the other saver because that was asked for
-    # The names of those that differ in the source, as when it was used after the move.
-    # Both copies are kept.
-    diverged: tuple[str, ...] = ()
-    ownerless: tuple[str, ...] = ()  # with `owner_key`, the threads that were left with no owner
 
 
 def checked_source(field: str, saver: object) -> BaseCheckpointSaver[Any]:

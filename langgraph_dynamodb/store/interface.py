@@ -1,4 +1,7 @@
-"""The public class: signatures and docstrings. Each method hands over to one operation."""
+"""The public class: signatures and docstrings. Each method hands over to one operation.
+
+Setup and the operations in `bulk` are imported by their methods, so that a process starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from botocore.config import Config
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -30,22 +33,19 @@ from ..checks import checked_flag
 from ..copying import Copyable
 from ..errors import InvalidInputError
 from ..format.store.keys import Namespace, Subtree
-from ..migration.migrate import MigrationReport
+from ..migration.report import MigrationReport
 from ..runner import Connections, Runner
 from ..runtime import loop
 from ..settings import S3Offload, Settings
-from .admin import store_setup
 from .batch import store_batch
-from .bulk.backup import store_backup
-from .bulk.migrate import Mapper, Migration, store_migrate
-from .bulk.reindex import reindex
-from .bulk.restore import store_restore
-from .bulk.sources import source_items
 from .cleanup import delete_namespace, sweep_ttl
 from .embedding import aembed, embed
 from .options import checked_index, default_seconds
 from .requests import Order, Request, Write, checked_batch, checked_subtree, conditional
 from .search.vector_index import check_endpoint, checked_definition
+
+if TYPE_CHECKING:
+    from .bulk.migrate import Mapper, Migration
 
 
 class DynamoDBStore(Copyable, BaseStore):
@@ -134,9 +134,13 @@ class DynamoDBStore(Copyable, BaseStore):
 
         The bucket itself must exist. Safe to run at every start, and from many processes.
         """
+        from .admin import store_setup
+
         self._run.call(store_setup, self._vector_index)
 
     async def asetup(self) -> None:
+        from .admin import store_setup
+
         await self._run.acall(store_setup, self._vector_index)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -244,9 +248,13 @@ class DynamoDBStore(Copyable, BaseStore):
         graphs, and can be run again after a crash. If some items cannot be read or embedded, the
         rest are done and `ArchiveError` is raised.
         """
+        from .bulk.reindex import reindex
+
         return self._run.call(reindex, self._index, self._subtree(prefix), None)
 
     async def areindex(self, prefix: Namespace = ()) -> int:
+        from .bulk.reindex import reindex
+
         caller = asyncio.get_running_loop()
         return await self._run.acall(reindex, self._index, self._subtree(prefix), caller)
 
@@ -264,6 +272,8 @@ class DynamoDBStore(Copyable, BaseStore):
         erased. `verify` also reads back the archive, and mends it. If some items are damaged,
         their last copies stay, the rest are backed up, and `ArchiveError` is raised.
         """
+        from .bulk.backup import store_backup
+
         return self._run.call(store_backup, location, self._subtree(prefix), verify, progress)
 
     async def abackup(
@@ -274,6 +284,8 @@ class DynamoDBStore(Copyable, BaseStore):
         verify: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
+        from .bulk.backup import store_backup
+
         subtree = self._subtree(prefix)
         return await self._run.acall(store_backup, location, subtree, verify, progress)
 
@@ -290,6 +302,8 @@ class DynamoDBStore(Copyable, BaseStore):
         What `delete_namespace` erased stays erased, unless `revive` is true. If part of the archive
         is damaged, the rest is restored and `ArchiveError` is raised.
         """
+        from .bulk.restore import store_restore
+
         subtree, revive = self._subtree(prefix), checked_flag("revive", revive)
         return self._run.call(store_restore, location, subtree, revive, progress)
 
@@ -301,6 +315,8 @@ class DynamoDBStore(Copyable, BaseStore):
         revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> ArchiveReport:
+        from .bulk.restore import store_restore
+
         subtree, revive = self._subtree(prefix), checked_flag("revive", revive)
         return await self._run.acall(store_restore, location, subtree, revive, progress)
 
@@ -324,6 +340,8 @@ class DynamoDBStore(Copyable, BaseStore):
             remove_source: Deletes each item from `other` once it has been read back from here.
             revive: Also copies what was erased here, or was copied once and has gone since.
         """
+        from .bulk.migrate import store_migrate
+
         asked = self._migration(other, prefix, namespace, remove_source, revive, blocks=True)
         return self._run.call(store_migrate, asked, progress, None)
 
@@ -337,6 +355,8 @@ class DynamoDBStore(Copyable, BaseStore):
         revive: bool = False,
         progress: Callable[[str], object] | None = None,
     ) -> MigrationReport:
+        from .bulk.migrate import store_migrate
+
         asked = self._migration(other, prefix, namespace, remove_source, revive, blocks=False)
         return await self._run.acall(store_migrate, asked, progress, asyncio.get_running_loop())
 
@@ -395,6 +415,9 @@ class DynamoDBStore(Copyable, BaseStore):
         *,
         blocks: bool,
     ) -> Migration:
+        from .bulk.migrate import Migration
+        from .bulk.sources import source_items
+
         if not (mapper is None or callable(mapper)):
             raise InvalidInputError(
                 "must be a function from labels to labels.",

@@ -39,6 +39,22 @@ def test_calls_work_in_an_exit_handler_and_in_a_thread_that_outlives_the_main_on
     assert stored(world) == ({"outlived", "at exit"},) * 2
 
 
+@pytest.mark.one_transport
+def test_a_new_process_loads_no_code_for_maintenance_until_it_is_used(world, saver):
+    body = """
+        def loaded():
+            parts = "admin", "archive.backup", "cache", "migration.migrate", "store.bulk.backup"
+            return [part for part in parts if f"langgraph_dynamodb.{part}" in sys.modules]
+        saver.get_tuple(put("a"))
+        store.put(("notes",), "a", dict())
+        assert loaded() == [], loaded()
+        saver.setup()
+        from langgraph_dynamodb import *
+        assert loaded() == ["admin", "cache"] and DynamoDBCache, loaded()
+    """
+    finishes_quietly(program(world, body))
+
+
 def test_under_gevent_the_application_can_run_its_own_loop(world, saver):
     body = """
         import gevent

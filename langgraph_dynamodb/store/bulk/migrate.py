@@ -27,7 +27,8 @@ from ...errors import InvalidInputError, PayloadTooLargeError, brief
 from ...format.keys import Key
 from ...format.store.keys import Namespace, Place, Subtree
 from ...format.store.rows import Moved
-from ...migration.migrate import MigrationReport, finish_report
+from ...migration.migrate import finish_report
+from ...migration.report import MigrationReport
 from ...operation.context import Context
 from ...runtime.concurrency import apart, each
 from ...runtime.progress import Progress, ProgressCallback
