@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import comparison, features, memory, postgres, savings, speed, threads, waiting
+from . import comparison, features, listings, memory, postgres, savings, speed, threads, waiting
 from .contest import Contest
 from .rig import OURS, SAVERS, serving
 
@@ -18,6 +18,7 @@ _ALONE = (
     *(savings.churn, savings.growth, savings.threshold),
     *(features.ttl, features.transcript, features.runs, features.index),
     *(threads.owners, threads.sidebar, threads.keep_last),
+    *(listings.inbox, listings.mixed),
     *(memory.large_state, memory.many_threads, memory.long_thread),
     *(speed.cpu, speed.importing, speed.transports, postgres.postgres),
 )

@@ -148,7 +148,7 @@ class Rig:
     def cold(self, read: Callable[[Any], T], **options: Any) -> tuple[T, Bill]:
         """Calls `read` with a new saver, slowly enough that round trips can be told apart."""
         with self.saver(**options) as saver:
-            saver.get_tuple(thread("to connect"))
+            saver.get_tuple(thread("to connect") | {"metadata": {"user_id": "ada"}})
             self.take()
             # AWS's saver sends one request at a time.
             self.configure(delay=OVERLAP if self.kind == OURS else 0)

@@ -3,42 +3,34 @@
 Invariant: a thread's position depends only on what is stored for it. So a listing that goes on
 after a cursor shows each thread that was not touched meanwhile exactly once.
 
-The candidates come from an owner's MEMBER rows, from the index, or from a scan. They are only
-hints: each thread is read, and its own rows decide whether it is shown, and where. The index has an
-entry for every checkpoint, so a thread can be met before its position. It is then held back until
-the candidates have passed that position.
+The `candidates` are only hints. `screening` drops those that one row rules out. Each of the rest is
+read, and its own rows decide whether it is shown, and where. The index has an entry for every
+checkpoint, so a thread can be met before its position. It is then held back until the candidates
+have passed that position.
 """
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from .. import filters
-from ..aws.expressions import starts
-from ..aws.table import IndexEntry
-from ..checkpoints import arguments, index
+from ..checkpoints import arguments
 from ..checks import checked_count
 from ..errors import InvalidInputError
-from ..format.keys import IndexKind, Thread, owner_partition
+from ..format.keys import IndexKind, Thread
 from ..format.labels import checked_labels
-from ..format.rows import Member
-from ..format.rows.owners import MEMBER_GRACE_SECONDS, members_of, thread_of_member
 from ..operation.context import Context
-from ..runtime import clock
+from .candidates import Candidate, Scope, of_everyone, of_owner
 from .cursors import Position
 from .erasure import chosen_owner
+from .screening import Screen
 from .status import Status
 from .summaries import Described, ThreadSummary, describe_page
 
 _PAGE = 25  # their first rows fit in one batch of gets
 _LARGEST_PAGE = 100
-
-
-class _Candidate(NamedTuple):
-    position: Position
-    thread: Thread
 
 
 @dataclass(frozen=True)
@@ -49,6 +41,13 @@ class _Wanted:
     labels: filters.Test | None
     after: Position | None
     status: Status | None
+
+    @property
+    def scope(self) -> Scope:
+        """Of an owner's listing. Everyone's goes by `kinds`."""
+        if self.owner is None or (self.status in (None, "idle") and not self.interrupted):
+            return "all"
+        return "running" if self.status in ("busy", "stalled") else "not idle"
 
     @property
     def is_inbox(self) -> bool:
@@ -66,7 +65,7 @@ class _Wanted:
     def is_past_cursor(self, position: Position) -> bool:
         return self.after is None or position < self.after
 
-    def place(self, candidate: _Candidate, found: Described) -> Position | None:
+    def place(self, candidate: Candidate, found: Described) -> Position | None:
         """Where the thread is shown, if it is."""
         own = candidate.position.ticks
         if self.kinds == ["RUNNING"]:
@@ -117,10 +116,17 @@ async def list_threads(
     if left == 0:
         return
     context = replace(context, owner=None)  # a candidate that is another's by now is left out
+    if wanted.owner:
+        stream = of_owner(context, wanted.owner, wanted.scope, wanted.after, size)
+    else:
+        stream = of_everyone(context, wanted.kinds, wanted.after)
+    screen = Screen(wanted.labels, wanted.owner is not None, skips_idle=wanted.scope != "all")
+    largest = _PAGE if screen.admits_most else _LARGEST_PAGE
     held: dict[Position, Described] = {}
-    async for page, passed in _pages(_candidates(context, wanted, size), wanted, size):
+    async for unscreened, passed in _pages(stream, wanted, size, largest):
+        page, rows = await screen.apply(context, unscreened)
         threads = [candidate.thread for candidate in page]
-        described = await describe_page(context, threads, all_wait=wanted.is_inbox)
+        described = await describe_page(context, threads, rows, all_wait=wanted.is_inbox)
         for candidate, found in zip(page, described, strict=True):
             if found and (position := wanted.place(candidate, found)):
                 held[position] = found
@@ -131,54 +137,16 @@ async def list_threads(
 
 
 async def _pages(
-    candidates: AsyncIterator[_Candidate], wanted: _Wanted, size: int
-) -> AsyncIterator[tuple[list[_Candidate], int]]:
+    candidates: AsyncIterator[Candidate], wanted: _Wanted, size: int, largest: int
+) -> AsyncIterator[tuple[list[Candidate], int]]:
     """Each thread once, a page at a time, with the greatest time that a later page can have."""
-    page: list[_Candidate] = []
+    page: list[Candidate] = []
     seen: set[Thread] = set()
     async for candidate in candidates:
         if len(page) >= size and candidate.position.ticks < page[-1].position.ticks:
             yield page, candidate.position.ticks
-            page, size = [], max(size, min(2 * size, _PAGE))
+            page, size = [], max(size, min(2 * size, largest))
         if candidate.thread not in seen and wanted.is_past_cursor(candidate.position):
             seen.add(candidate.thread)
             page.append(candidate)
     yield page, -1
-
-
-async def _candidates(context: Context, wanted: _Wanted, size: int) -> AsyncIterator[_Candidate]:
-    prefix, until = context.settings.key_prefix, wanted.after and wanted.after.ticks
-    kinds = wanted.kinds
-    if not context.settings.index_name:
-        unordered = _members(context, wanted.owner) if wanted.owner else _scanned(context, kinds)
-        newest: dict[Thread, _Candidate] = {}
-        async for found in unordered:
-            if wanted.is_past_cursor(found.position):
-                newest[found.thread] = max(found, newest.get(found.thread, found))
-        for found in sorted(newest.values(), reverse=True):
-            yield found
-    elif wanted.owner:
-        # Two more than a page: the cursor's own entry, and one that shows where the page ends.
-        partition = owner_partition(prefix, wanted.owner)
-        async for entry in index.in_partition(context, partition, 0, until, size + 2):
-            yield _candidate(thread_of_member(entry.key), entry.ticks)
-    else:
-        async for entry in index.newest_first(context, kinds, until=until):
-            yield _candidate(Thread.of_partition(entry.key.partition), entry.ticks)
-
-
-async def _members(context: Context, owner: str) -> AsyncIterator[_Candidate]:
-    span = members_of(context.settings.key_prefix, owner)
-    async for row in context.table.rows(Member, span, first_page=None):
-        if row.ttl is None or clock.now() < row.ttl - MEMBER_GRACE_SECONDS:
-            yield _candidate(row.thread, row.active)
-
-
-async def _scanned(context: Context, kinds: list[IndexKind]) -> AsyncIterator[_Candidate]:
-    first, *others = (starts("IPK", f"{kind}#") for kind in kinds)
-    async for item in context.table.scan(first | others[0] if others else first, "ISK"):
-        yield _candidate(Thread.of_partition(item["PK"]), IndexEntry.of(item).ticks)
-
-
-def _candidate(thread: Thread, when: int) -> _Candidate:
-    return _Candidate(Position.of(thread, when), thread)

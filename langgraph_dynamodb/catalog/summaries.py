@@ -94,14 +94,15 @@ async def describe(context: Context, thread: Thread) -> Described | None:
 
 
 async def describe_page(
-    context: Context, threads: Sequence[Thread], *, all_wait: bool = False
+    context: Context, threads: Sequence[Thread], known: Rows, *, all_wait: bool = False
 ) -> list[Described | None]:
-    """Two round trips. A thread whose rows do not fit together is read again by itself.
+    """Two round trips, which leave out the `known` rows that the caller has just read.
 
-    One that cannot be read at all is left out, with a warning.
+    A thread whose rows do not fit together is read again by itself. One that cannot be read at all
+    is left out, with a warning.
     """
     try:
-        return await _describe_page(context, threads, all_wait)
+        return await _describe_page(context, threads, known, all_wait)
     except (*THREAD_FAULTS, InvalidInputError):
         return await each(partial(_describe_or_warn, context), threads)
 
@@ -115,9 +116,10 @@ async def _describe_or_warn(context: Context, thread: Thread) -> Described | Non
 
 
 async def _describe_page(
-    context: Context, threads: Sequence[Thread], all_wait: bool
+    context: Context, threads: Sequence[Thread], known: Rows, all_wait: bool
 ) -> list[Described | None]:
-    rows = await context.table.get_many(key for thread in threads for key in _keys_of(thread))
+    keys = (key for thread in threads for key in _keys_of(thread) if key not in known.found)
+    rows = Rows(known.found | (await context.table.get_many(keys)).found)
     heads = [(await ThreadState.for_caller(context, thread, rows)).root for thread in threads]
     now = clock.now()
     latest = {head.thread: head.address for head in heads if head.address and head.is_visible(now)}

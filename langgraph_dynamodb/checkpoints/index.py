@@ -25,13 +25,19 @@ async def newest_first(
         for kind in kinds
         for shard in range(SHARDS)
     ]
+    async for entry in merged(shards):
+        yield entry
+
+
+async def merged(shards: Sequence[AsyncIterator[IndexEntry]]) -> AsyncIterator[IndexEntry]:
+    """One stream from several, each of which has its newest entry first."""
     firsts = await together(anext(shard, None) for shard in shards)
-    heads = {entry: shard for entry, shard in zip(firsts, shards, strict=True) if entry}
+    heads = {shard: entry for entry, shard in zip(firsts, shards, strict=True) if entry}
     while heads:
-        yield (newest := max(heads))
-        shard = heads.pop(newest)
+        shard = max(heads, key=heads.__getitem__)
+        yield heads.pop(shard)
         if entry := await anext(shard, None):
-            heads[entry] = shard
+            heads[shard] = entry
 
 
 def in_partition(

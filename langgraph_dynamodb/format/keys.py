@@ -124,6 +124,41 @@ def index_partition(index_kind: IndexKind, key_prefix: str, shard: int) -> str:
     return f"{index_kind}#{escape(key_prefix)}#{shard}"
 
 
+class OwnerIndex(NamedTuple):
+    """Where one owner's threads have entries in the index. `catalog/candidates.py` reads them.
+
+    The owner's own partitions begin with the `PK` of their rows, which an IAM policy can name.
+    """
+
+    key_prefix: str
+    owner: str  # as a digest
+
+    @property
+    def tracked(self) -> str:
+        """Of the MEMBER rows whose threads are idle unless their HEAD rows have an entry."""
+        return f"{self.untracked}#tracked"
+
+    @property
+    def untracked(self) -> str:
+        """Of the other MEMBER rows, which include all those of format 2."""
+        return owner_partition(self.key_prefix, self.owner)
+
+    @property
+    def unfinished(self) -> str:
+        """Of the root HEAD rows that may have work left, and are neither running nor stalled."""
+        return f"{self.untracked}#unfinished"
+
+    @property
+    def running(self) -> str:
+        """The one RUNNING shard that has this owner's threads, among those of others."""
+        return index_partition("RUNNING", self.key_prefix, int(self.owner[:2], 16) % SHARDS)
+
+    @property
+    def mark(self) -> str:
+        """Ends the `ISK` of the owner's RUNNING entries. Another owner may have the same one."""
+        return f"#{self.owner[-8:]}"
+
+
 def has_blob_in_bucket(item: Mapping[str, object]) -> bool:
     """Whether a row's blob is an S3 object. The row is not decoded, so it may be damaged.
 

@@ -88,9 +88,12 @@ CATALOG_MUTATIONS = {
         "catalog/test_thread_listing.py::test_paging_shows_each_thread_once",
     ),
     "a sidebar's use of the owner's rows": (
-        "catalog/listing.py",
-        ("_members(context, wanted.owner) if wanted.owner else ", ""),
-        "catalog/test_thread_listing.py::test_a_sidebar_takes_three_requests_and_one_for_each_waiting_thread",
+        "catalog/candidates.py",
+        (
+            "_ordered(_members(context, owner), after)",
+            '_ordered(_scanned(context, ["RECENT"]), after)',
+        ),
+        "catalog/test_thread_listing.py::test_a_sidebar_takes_a_few_requests_and_one_for_each_waiting_thread",
     ),
     "telling True from 1 in a filter": (
         "filters.py",
@@ -101,6 +104,34 @@ CATALOG_MUTATIONS = {
         "filters.py",
         ('if part.startswith("$"):', "if False:"),
         "test_filters.py::test_a_filter_that_means_nothing_is_refused_before_anything_is_read",
+    ),
+    "passing over an owner's idle threads": (
+        "format/rows/owners.py",
+        ("keys.tracked if self.is_tracked else keys.untracked", "keys.untracked"),
+        "catalog/test_listing_costs.py::test_an_inbox_reads_no_idle_thread_and_none_of_another_owner",
+    ),
+    "an inbox's look at threads of format 2": (
+        "catalog/candidates.py",
+        ("[keys.untracked, keys.unfinished]", "[keys.unfinished]"),
+        "catalog/test_listing_costs.py::test_threads_of_format_2_are_listed_among_new_ones",
+    ),
+    "an inbox's look at running threads": (
+        "catalog/candidates.py",
+        ('if scope != "all":', 'if scope == "running":'),
+        "catalog/test_listing_costs.py::test_a_question_is_in_the_inbox_though_its_run_never_gave_the_lease_back",
+    ),
+    "listing a thread as untracked once it has work left and no entry": (
+        "format/rows/owners.py",
+        (
+            "later in (self, replace(self, is_tracked=True))",
+            "replace(later, is_tracked=self.is_tracked) == self",
+        ),
+        "catalog/test_listing_costs.py::test_the_inbox_follows_a_thread_through_all_that_changes_it",
+    ),
+    "reading labels before the rest": (
+        "catalog/screening.py",
+        ("is_left_over or self.labels(labels.unseal(codec, row.sealed).labels)", "True"),
+        "catalog/test_listing_costs.py::test_a_label_filter_reads_only_the_labels_of_the_threads_that_fail_it",
     ),
     "merging labels": (
         "catalog/update.py",

@@ -36,7 +36,7 @@ def threads(world, saver, request):
 
 
 def test_listings_show_the_others(saver, caplog):
-    for options in ({}, {"owner": "ada"}, {"status": "idle"}):
+    for options in ({}, {"owner": "ada"}, {"status": "idle"}, {"labels": {"archived": None}}):
         assert "good" in [found.thread_id for found in saver.list_threads(**options)]
     assert "'bad'" in caplog.text
     names = [one.config["configurable"]["thread_id"] for one in saver.list(None)]

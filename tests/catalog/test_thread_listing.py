@@ -141,7 +141,7 @@ def test_an_owners_threads_come_in_the_order_of_their_runs_and_a_rename_moves_no
 
 
 @pytest.mark.one_transport
-def test_a_sidebar_takes_three_requests_and_one_for_each_waiting_thread(world, saver, wire):
+def test_a_sidebar_takes_a_few_requests_and_one_for_each_waiting_thread(world, saver, wire):
     def fill(owner, count):
         for number in range(count):
             config = thread(f"{owner} {number}", user_id=owner)
@@ -153,10 +153,11 @@ def test_a_sidebar_takes_three_requests_and_one_for_each_waiting_thread(world, s
         assert [one.status for one in found] == ["interrupted"] * 2 + ["idle"] * 3
         return sorted(call.op for call in wire.take())
 
+    finding = 2 if saver._settings.index_name else 1  # the index has two partitions of hers
     fill("ada", 6)
-    assert sidebar() == ["BatchGetItem"] * 2 + ["Query"] * 3
+    assert sidebar() == ["BatchGetItem"] * 2 + ["Query"] * (finding + 2)
     fill("bob", 12)
-    assert sidebar() == ["BatchGetItem"] * 2 + ["Query"] * 3
+    assert sidebar() == ["BatchGetItem"] * 2 + ["Query"] * (finding + 2)
 
 
 @pytest.mark.one_transport

@@ -10,7 +10,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, cast, get_args
 
-from ..keys import TICKS_PER_SECOND, Address, Key, Thread, namespace_part
+from ..keys import (
+    TICKS_PER_SECOND,
+    Address,
+    Key,
+    OwnerIndex,
+    Thread,
+    index_position,
+    namespace_part,
+)
 from .attributes import Item, Reader, as_json, index_attributes, long_namespace
 from .meta import Meta
 
@@ -112,6 +120,29 @@ class Head:
             return self.lease.since * TICKS_PER_SECOND // 1000
         return self.run * TICKS_PER_SECOND // 1000 if self.outcome == "stalled" else None
 
+    @property
+    def may_have_work_left(self) -> bool:
+        return self.checkpoint_id is not None and not self.is_finished
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether an owned thread is idle unless this row has an index entry.
+
+        Without leases, each run would pay to add and drop the entry. So such a row gets none.
+        """
+        return bool(self.run) or not self.may_have_work_left
+
+    def _index_entry(self) -> Item:
+        since = self.running_since
+        if self.owner is None:
+            return index_attributes(self.thread, "RUNNING", since)
+        keys = OwnerIndex(self.thread.prefix, self.owner)
+        if since is not None:
+            return {"IPK": keys.running, "ISK": index_position(since) + keys.mark}
+        if self.is_tracked and self.may_have_work_left:
+            return {"IPK": keys.unfinished, "ISK": index_position(self.active or 0)}
+        return {}
+
     def without_runs(self) -> Head:
         """As a copy or a backup has it. No worker must take it for one that it should resume."""
         bare = replace(self, run=0, lease=None, unfenced=0, cancelled=None)
@@ -156,7 +187,7 @@ class Head:
         }
         return {
             **added_in_3,
-            **index_attributes(self.thread, "RUNNING", self.running_since),
+            **self._index_entry(),
             "format": 3 if any(added_in_3.values()) else 2,
             "gen": self.generation,
             "ns": long_namespace(self.namespace),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..keys import (
     TICKS_PER_SECOND,
     Key,
+    OwnerIndex,
     Span,
     Thread,
     escape,
@@ -59,6 +60,7 @@ class Member:
     generation: int
     active: int  # ticks
     ttl: int | None = None
+    is_tracked: bool = False  # as in the root HEAD row. False is never wrong, but costs a read.
 
     @classmethod
     def of(cls, root: Head) -> Member | None:
@@ -67,15 +69,24 @@ class Member:
         # Pending writes and objects outlive the root HEAD row by less than half of the TTL.
         life = max(0, (root.ttl or 0) - (root.active or 0) // TICKS_PER_SECOND)
         ttl = root.ttl and root.ttl + life // 2 + MEMBER_GRACE_SECONDS
-        return cls(root.thread, root.owner, root.generation, root.active or 0, ttl)
+        return cls(root.thread, root.owner, root.generation, root.active or 0, ttl, root.is_tracked)
+
+    def stands_for(self, later: Member) -> bool:
+        """Whether this row may stay. To become tracked is not worth a write of its own."""
+        return later in (self, replace(self, is_tracked=True))
 
     @property
     def key(self) -> Key:
         return member_key(self.thread, self.owner)
 
     def attributes(self) -> Item:
-        entry = {"IPK": self.key.partition, "ISK": index_position(self.active)}
-        return entry | {"format": 2, "gen": self.generation}
+        keys = OwnerIndex(self.thread.prefix, self.owner)
+        return {
+            "IPK": keys.tracked if self.is_tracked else keys.untracked,
+            "ISK": index_position(self.active),
+            "format": 3 if self.is_tracked else 2,
+            "gen": self.generation,
+        }
 
     @classmethod
     def decode(cls, read: Reader, _: str) -> Member:
@@ -86,6 +97,7 @@ class Member:
             generation=read.need("gen", int),
             active=typed(read.indexed_at(), int),
             ttl=read.get("ttl", int),
+            is_tracked=read.need("IPK", str) != key.partition,
         )
 
 

@@ -100,6 +100,7 @@ async def following(
     before, after = Member.of(old), Member.of(new)
     if before and old.owner != new.owner:
         actions.append(Delete(before.key))
-    if after and (after != before or details is not None):  # storing the details mends a lost row
+    # Storing the details mends a lost row.
+    if after and (details is not None or not (before and before.stands_for(after))):
         actions.append(Put(after))
     return new, actions
