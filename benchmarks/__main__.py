@@ -9,13 +9,25 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import comparison, features, listings, memory, postgres, savings, speed, threads, waiting
+from . import (
+    comparison,
+    features,
+    listings,
+    memory,
+    postgres,
+    savings,
+    scaling,
+    speed,
+    threads,
+    waiting,
+)
 from .contest import Contest
 from .rig import OURS, SAVERS, serving
 
 _COMPARING = comparison.comparison, savings.shapes, waiting.wait, waiting.cold_start
 _ALONE = (
     *(savings.churn, savings.growth, savings.threshold),
+    *(scaling.gaining, scaling.workspace, scaling.workers, scaling.rewriting),
     *(features.ttl, features.transcript, features.runs, features.index),
     *(threads.owners, threads.sidebar, threads.keep_last),
     *(listings.inbox, listings.mixed),

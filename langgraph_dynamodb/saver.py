@@ -32,6 +32,7 @@ from .archive.report import ArchiveReport
 from .catalog.status import Status
 from .catalog.summaries import ThreadSummary, get_thread
 from .catalog.update import OwnerChange, TtlChange, update_thread
+from .checkpoints import versions
 from .checkpoints.get import get_tuple
 from .checkpoints.history import get_delta_channel_history
 from .checkpoints.listing import list_checkpoints
@@ -41,7 +42,6 @@ from .checkpoints.writing.put_writes import put_writes
 from .checks import several
 from .copying import Copyable
 from .errors import InvalidInputError, ThreadOwnerError
-from .format import versions
 from .format.owners import checked_owner
 from .langgraph_internals import callers
 from .langgraph_internals.types import Transcript, TranscriptRef

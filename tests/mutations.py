@@ -26,7 +26,7 @@ ROOT = Path(__file__).parent.parent
 MUTATIONS = {
     "the request token": (
         "aws/table.py",
-        (", ClientRequestToken=token", ""),
+        ("ClientRequestToken=token,", ""),
         "checkpoints/writing/test_put.py::test_a_put_is_retried_under_one_token",
     ),
     "consistent reads": (

@@ -3,24 +3,35 @@
 A thread that `delete_owner` found leaves a tombstone, like any deleted thread. One that had expired
 into the archive leaves nothing. Its manifest names its owner instead, and the table has an ERASURE
 row for that owner.
+
+The archive keeps a copy of each ERASURE row, and a restore stores those first. So an older archive
+cannot bring the owner back into a new table either.
 """
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 
-from ..errors import UnsupportedFormatError
+from ..aws.expressions import ABSENT, compare
+from ..aws.failures import ConditionError
+from ..errors import CorruptDataError, UnsupportedFormatError
 from ..format.rows import Erasure
 from ..format.rows.owners import erasures_of
 from ..operation.context import Context
 from ..runtime import clock
+from ..runtime.concurrency import each, each_despite
 from ..runtime.progress import for_each
 from ..thread.state import ThreadState
+from .backend import Backend
+from .rules import canonical
 from .rules.archive_manifest import MARGIN
 from .rules.thread_manifest import ThreadManifest
 from .thread_backup import BackupJob
 from .thread_folder import ThreadFolder, folder_names
+
+_FOLDER, _NAME = "erased", re.compile(r"[0-9a-f]+\.json")
 
 
 async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
@@ -53,8 +64,34 @@ async def erase_from_archive(job: BackupJob, cursor: int | None) -> None:
         job.results.erased += is_done
         return is_done
 
+    async def keep(row: Erasure) -> None:
+        data = canonical.document({"at": row.at, "owner_key": row.owner_key})
+        while not await job.backend.write(f"{_FOLDER}/{row.owner}.json", data):
+            pass
+
+    kept = await job.backend.files(_FOLDER) if rows else {}
+    ours = (row for row in rows if job.owner in (None, row.owner))
+    await each(keep, [r for r in ours if r.owner in erasures or f"{r.owner}.json" not in kept])
     if erasures:
         await for_each(folder_names(job.backend), erase_folder)
+
+
+async def restore_erasures(context: Context, backend: Backend) -> None:
+    """Raises `CorruptDataError` if a file is damaged, once the others are stored."""
+
+    async def restore(name: str) -> None:
+        path = f"{_FOLDER}/{name}"
+        if file := await backend.read(path, canonical.DOCUMENT_LIMIT):
+            fields = canonical.fields_of(path, file.data)
+            with canonical.parsing(path):
+                at, key = canonical.typed(fields["at"], int), fields["owner_key"]
+                key = key and canonical.typed(key, str)
+            row = Erasure(context.settings.key_prefix, name.removesuffix(".json"), at, key)
+            with suppress(ConditionError):
+                await context.table.put(row, ABSENT | compare("deleted", "<", at))
+
+    names = [name for name in await backend.files(_FOLDER) if _NAME.fullmatch(name)]
+    await each_despite((CorruptDataError,), restore, names, width=8)
 
 
 def _came_after(erasure: Erasure | None, manifest: ThreadManifest) -> bool:

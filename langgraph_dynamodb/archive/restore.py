@@ -28,6 +28,7 @@ from ..thread.heads import is_in_use
 from ..thread.state import not_theirs, require_own
 from .backend import Backend
 from .buffer import RecordBuffer, record_buffer
+from .erased_owners import restore_erasures
 from .location import Location, backend_at
 from .report import ArchiveReport, Reason, ReportBuilder, notice
 from .rules import archive_manifest, thread_manifest
@@ -64,6 +65,11 @@ async def restore(
     cursor = await _read_cursor(backend, location)
     if cursor is None and named is None:
         logger.warning("No backup of all threads is known to have finished in this archive.")
+    if named is None and context.owner is None:
+        try:
+            await restore_erasures(context, backend)
+        except CorruptDataError as error:
+            results.fail(None, error)
 
     async def wanted() -> AsyncIterator[tuple[str, str | None]]:
         for thread in named or ():

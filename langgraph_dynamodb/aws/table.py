@@ -220,7 +220,7 @@ class Table:
     ) -> None:
         await self._metered("put_item", settle=settle, **self._action(Put(row, condition)))
 
-    async def transact(self, actions: Sequence[Action]) -> None:
+    async def transact(self, actions: Sequence[Action], *, settle: bool = False) -> None:
         """All or nothing. The token is drawn once, so a retry cannot apply it twice."""
         name = {"TableName": self.name}
         entries = [{_IN_TRANSACTION[type(one)]: name | self._action(one)} for one in actions]
@@ -229,7 +229,10 @@ class Table:
         named = (one.row.key if isinstance(one, Put) else one.key for one in actions)
         async with self.client.traffic.turn(checked, named):
             await self._metered(
-                "transact_write_items", TransactItems=entries, ClientRequestToken=token
+                "transact_write_items",
+                settle=settle,
+                TransactItems=entries,
+                ClientRequestToken=token,
             )
 
     async def set(self, key: Key, name: str, value: str | int, condition: Expression) -> bool:

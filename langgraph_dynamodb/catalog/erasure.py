@@ -57,7 +57,8 @@ async def delete_owner(context: Context, owner: object) -> int:
         await retry_on_change(partial(_erase, context, member, erased))
 
     while True:
-        await context.table.put(Erasure(context.settings.key_prefix, digest, clock.milliseconds()))
+        prefix, key = context.settings.key_prefix, context.settings.owner_key
+        await context.table.put(Erasure(prefix, digest, clock.milliseconds(), key))
         if not (found := await members(context, digest)):
             return len(erased)
         await each_despite(THREAD_FAULTS, erase, found, _AT_ONCE)

@@ -24,6 +24,7 @@ def owner_of_call(settings: Settings, config: RunnableConfig) -> object:
     key, confined = settings.owner_key, settings.owner
     if key is None:
         return confined
+    _require_agreement(settings, config, key)
     given = _named(config, key)
     if confined and given is not None and _text(key, given) != confined:
         raise ThreadOwnerError(
@@ -45,15 +46,24 @@ def owner_of_call(settings: Settings, config: RunnableConfig) -> object:
 
 
 def _named(config: RunnableConfig, key: str) -> object:
-    given = configurable(config).get(key)
-    if given is None and isinstance(metadata := config.get("metadata"), Mapping):
-        given = metadata.get(key)
-    context = configs.context_of(config)
-    in_context = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
-    names = {_text(key, one) for one in (given, in_context) if one is not None}
-    if len(names) > 1:
-        raise ThreadOwnerError(f"The config and the context name different owners as {brief(key)}.")
-    return in_context if given is None else given
+    return next((one for one in _mentions(config, key) if one is not None), None)
+
+
+def _mentions(config: RunnableConfig, key: str) -> Iterator[object]:
+    for place in (configurable(config), config.get("metadata"), configs.context_of(config)):
+        found = place.get(key, ...) if isinstance(place, Mapping) else getattr(place, key, ...)
+        if found is not ...:
+            yield found
+
+
+def _require_agreement(settings: Settings, config: RunnableConfig, key: str) -> None:
+    """A config that the saver returned names its owner, which must not outvote who is signed in."""
+    names = {None if one is None else _text(key, one) for one in _mentions(config, key)}
+    if len(names - {None} if settings.owner or settings.is_trusted else names) > 1:
+        raise ThreadOwnerError(
+            f"The config's configurable, metadata and context name different owners as "
+            f"{brief(key)}, or one of them has None."
+        )
 
 
 def _text(key: str, given: object) -> str:

@@ -27,11 +27,13 @@ def open_questions(root: Head, tasks: Sequence[Write]) -> list[Write]:
     answered_by = max((row.run for row in tasks if row.task_id == NULL_TASK), default=0)
     # Under durability="exit" a breakpoint's row stays when it is passed, so a failure overrules it.
     failed_at = max((row.indexed_at or 0 for row in tasks if ERROR in row.channels), default=0)
+    # A run that raised with no task at fault has refused its answer.
+    is_cut_short = root.outcome and (root.outcome != "error" or failed_at)
     return [
         row
         for row in tasks
         if row.waiting
-        and not (root.outcome and row.run < answered_by)
+        and not (is_cut_short and row.run < answered_by)
         and (row.task_id != BREAKPOINT or (row.indexed_at or 0) > failed_at)
     ]
 

@@ -242,7 +242,7 @@ async def _load(
         if meta.needs:
             context.cache.known(meta.address).note_meta(meta)
         if meta.transcripts:
-            context.cache.states.put((meta.thread, meta.put), state)
+            context.cache.note_state(meta, state)
         return await assemble(context, meta, writes[meta.address], state, metadata)
 
     # Across threads, nothing has yet left out the namespaces whose head has expired.

@@ -48,6 +48,8 @@ def note_read(context: Context, meta: Meta, rows: Sequence[Write]) -> None:
     known.is_inherited = known.is_inherited or is_new_to_run
     if context.run is None:  # a run's own writes may have landed since these were read
         known.tasks.clear()
+    elif context.run.owed:
+        context.run.owed.drop_if_used(rows)
     for row in rows:
         if row.task_id not in known.tasks:
             known.note(row)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,27 +24,49 @@ def chain_of(meta: Meta) -> ChainName:
 
 
 async def state_of(context: Context, meta: Meta) -> State:
-    cache = context.cache.states
-    if state := cache.get((meta.thread, meta.put)):
+    """A process that has an earlier state of the chain fetches only the patches since."""
+    cache = context.cache
+    if state := cache.states.get((meta.thread, meta.put)):
         return state
-    if (
-        meta.chain.depth
-        and meta.parent_put
-        and (before := cache.get((meta.thread, meta.parent_put)))
-    ):
-        row = await context.table.get(Payload, meta.payload_key)
-        if row is None:
-            await context.table.wait_for(meta.payload_key)
-            raise damaged(f"the payload of {meta.address} is missing")
-        content = await sharing.read(context, row)
-        state = await asyncio.to_thread(
-            lambda: payloads.replay([payloads.decode(context.codec, *content)], before)
-        )
-    else:
+    if (state := await _caught_up(context, meta)) is None:
         chains = Chains(context)
         await chains.fetch([meta])
         state = await chains.state(meta)
-    return cache.put((meta.thread, meta.put), state)
+    return cache.note_state(meta, state)
+
+
+async def _caught_up(context: Context, meta: Meta) -> State | None:
+    """None if no earlier state is cached, or if the checkpoint does not descend from it."""
+    depth, put = meta.chain.depth - 1, meta.parent_put or ""
+    if depth < 0:
+        return None
+    if (before := context.cache.states.get((meta.thread, put))) is None:
+        depth, put = context.cache.chain_ends.get(chain_of(meta)) or (depth, put)
+        before = context.cache.states.get((meta.thread, put))
+    if before is None or depth >= meta.chain.depth:
+        return None
+    rows = {row.put: row for row in await context.table.all(Payload, meta.chain_span(depth + 1))}
+    path = _path_to(meta, rows, depth + 1)
+    if not path or path[0].patches != put:
+        return None
+    contents = await sharing.read_all(context, path)
+    patches = (payloads.decode(context.codec, *content) for content in contents)
+    state = await asyncio.to_thread(payloads.replay, patches, before)
+    if put != meta.parent_put:  # a parent may be wanted again, by a sibling or a rewrite
+        context.cache.states.drop((meta.thread, put))
+    return state
+
+
+def _path_to(meta: Meta, rows: Mapping[str, Payload], from_depth: int = 0) -> list[Payload]:
+    """The payloads that lead to the checkpoint, in order. Empty if one is missing."""
+    path = list[Payload]()
+    put: str | None = meta.put
+    for depth in range(meta.chain.depth, from_depth - 1, -1):
+        if (row := rows.get(put or "")) is None or row.depth != depth:
+            return []
+        path.append(row)
+        put = row.patches
+    return path[::-1]
 
 
 class Chains:
@@ -74,7 +96,8 @@ class Chains:
             self._decoding, self._decoded = chain_of(meta), {}
         if meta.put not in self._rows[chain_of(meta)]:
             await self._context.table.wait_for(meta.payload_key)
-        lineage = self._path_to(meta)
+        if not (lineage := _path_to(meta, self._rows[chain_of(meta)])):
+            raise damaged(f"a payload of {meta.address} is missing")
         wanted = [row for row in lineage if row.put not in self._decoded]
         rows = [self._with_early_blob(row) for row in wanted]
         contents = await sharing.read_all(self._context, rows, self._early)
@@ -89,16 +112,6 @@ class Chains:
 
         return await asyncio.to_thread(rebuild)
 
-    def _path_to(self, meta: Meta) -> list[Payload]:
-        rows, lineage = self._rows[chain_of(meta)], list[Payload]()
-        put: str | None = meta.put
-        for depth in range(meta.chain.depth, -1, -1):
-            if (row := rows.get(put or "")) is None or row.depth != depth:
-                raise damaged(f"a payload of {meta.address} is missing")
-            lineage.append(row)
-            put = row.patches
-        return lineage[::-1]
-
     async def _get(self, metas: Sequence[Meta]) -> None:
         found = await self._context.table.get_many(meta.payload_key for meta in metas)
         for meta in metas:
@@ -106,7 +119,7 @@ class Chains:
                 self._rows[chain_of(meta)][row.put] = row
 
     async def _query(self, meta: Meta) -> None:
-        for row in await self._context.table.all(Payload, meta.chain_span):
+        for row in await self._context.table.all(Payload, meta.chain_span()):
             self._rows[chain_of(meta)][row.put] = row
 
     def _blobs_of(self, meta: Meta) -> list[Remote]:

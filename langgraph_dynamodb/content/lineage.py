@@ -9,12 +9,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ..format import expiry, payloads, sections
 from ..format.keys import ticks
 from ..format.payloads import Encoded, Sections, State
 from ..format.rows import Blob, Chain, Meta, Payload, Remote, Use
+from ..format.rows.meta import MOST_CHAIN_VALUES
 from ..format.sections import FOLD, TRANSCRIPT, ChannelHistory
 from ..format.sharing.sealer import Sealer
 from ..operation.context import Context
@@ -23,7 +23,6 @@ from ..runtime.ids import new_id
 from .sharing import RowUploads, sealed_by
 
 UNPLACED = Chain("", 0, 0, 0)
-_MOST_CHAIN_VALUES = 12  # each is named in every META row of the chain, and is a request to read
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,13 @@ async def build_on(
     if context.codec.previous:
         content = await asyncio.to_thread(sections.converted, context.codec, content)
     before = None
-    if parent and parent_state and len(parent.uses) < _MOST_CHAIN_VALUES:
+    if parent and parent_state and len(parent.uses) < MOST_CHAIN_VALUES:
         before = parent_state, parent.chain
-    make, size = (
-        partial(payloads.encode, sections=content, parent=before),
-        payloads.size_of(content),
-    )
+
+    def make(sealer: Sealer) -> Encoded:
+        return payloads.encode(sealer.after(parent), content, before)
+
+    size = payloads.size_of(content)
     if uploads is None:
         encoded = await sealed_by(Sealer(context.codec), size, make)
     else:

@@ -25,6 +25,7 @@ SMALL_STATE = 4096  # bytes: this may compress into one billed KB, so that a pat
 _WHAT = "The checkpoint"
 _ONE_UNIT_BYTES = 800  # a blob of this size fits, with the rest of its row, in one billed KB
 _SHORT_CHAIN_BYTES = 16 * 1024  # a chain of this size is cheap to fetch, whatever its keyframe
+_LARGE_STATE = 256 * 1024
 _MOST_PATCHES = 4096
 # The effort of a replay is counted in bytes moved. A decoded byte counts for more than a moved one,
 # because it is also held in memory.
@@ -75,6 +76,7 @@ def encode(sealer: Sealer, sections: Sections, parent: tuple[State, Chain] | Non
     """Encodes a patch on `parent` if its chain is worth extending, and otherwise a keyframe."""
     size, checksum = size_of(sections), _checksum(sections)
     check_size(_WHAT, size + 1024 * 1024)  # leaves room to frame it as a keyframe later
+    for_patch, sealer = sealer, replace(sealer, least=0)
 
     def keyframe(sealer: Sealer = sealer) -> Encoded:
         sealed = sealer.seal(_WHAT, _difference({}, sections, checksum))
@@ -90,12 +92,12 @@ def encode(sealer: Sealer, sections: Sections, parent: tuple[State, Chain] | Non
     effort = before.effort + _effort(patch, lengths)
     if patch.inserted > 0.9 * size:
         return keyframe()
-    # A keyframe that only shortens the chain holds what grew step by step. That compresses best,
-    # and is read with the fewest units, in one piece. So it makes no new shared value.
-    shortening = replace(sealer, makes_values=False)
+    # A keyframe that only shortens the chain holds what grew step by step. A small one compresses
+    # best, and is read with the fewest units, in one piece. Later ones refer to a large one.
+    shortening = replace(sealer, makes_values=size >= _LARGE_STATE)
     if chain.depth >= _MOST_PATCHES or effort > _REPLAY_LIMIT * max(size, _SHORT_CHAIN_BYTES):
         return keyframe(shortening)
-    sealed = sealer.seal(_WHAT, patch)
+    sealed = for_patch.seal(_WHAT, patch)
     heaviest = 2 * max(min(chain.keyframe, size), _SHORT_CHAIN_BYTES)
     if chain.extended(sealed.weight).weight > heaviest:
         return keyframe(sealer if sealed.values else shortening)

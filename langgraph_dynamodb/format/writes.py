@@ -9,13 +9,15 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, writes_sort_key
 
 from ..checks import checked_text
 from ..errors import InvalidInputError, brief, damaged
-from ..langgraph_internals.types import ERROR, INTERRUPT
+from ..langgraph_internals.types import ERROR, INTERRUPT, RESUME
 from .codec import Codec, Typed
 from .rows import Channels
 from .sharing.sealer import Sealed, Sealer
 
 # The task id of a row with no entries, which says that a run stopped at a static breakpoint.
 BREAKPOINT = "breakpoint"
+# The channel of the answers that a run gave by id, which LangGraph is never shown as a write.
+ANSWERS = "!answers"
 _MADE_UP = "!migrated, "
 _SET_ASIDE = -(2**31)  # added to the position of an entry that is kept only for a rollback
 
@@ -46,6 +48,11 @@ def serialize(codec: Codec, writes: Iterable[Sequence[Any]], task_path: str) -> 
             case _:
                 raise InvalidInputError("writes must be pairs of a channel and a value.")
     return merge([], entries)
+
+
+def answers_entry(codec: Codec, answers: dict[str, object]) -> Entry:
+    """It takes the place of an answer that was given with no id."""
+    return Entry(WRITES_IDX_MAP[RESUME], "", ANSWERS, codec.dump("the answers", answers))
 
 
 def made_up_path(order: int) -> str:
@@ -113,6 +120,7 @@ def converted(codec: Codec, entries: Sequence[Entry]) -> list[Entry]:
 def in_order(tasks: Iterable[tuple[str, Sequence[Entry]]]) -> list[Pending]:
     """The writes of one checkpoint's tasks, in the order that a live run applies them."""
     flat = [(task_id, entry) for task_id, entries in tasks for entry in in_force(entries)]
+    flat = [pair for pair in flat if pair[1].channel != ANSWERS]
     flat.sort(key=lambda pair: writes_sort_key(pair[1].task_path, pair[0], pair[1].position))
     return [Pending(task_id, entry.channel, entry.value) for task_id, entry in flat]
 

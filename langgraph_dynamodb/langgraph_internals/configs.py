@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 _OURS = "__pregel_dynamodb_runs"
-TASK_ID, RUNTIME = "__pregel_task_id", "__pregel_runtime"
+TASK_ID, RUNTIME, RESUME_MAP = "__pregel_task_id", "__pregel_runtime", "__pregel_resume_map"
 
 
 def carried(config: RunnableConfig | None) -> tuple[Any, ...]:

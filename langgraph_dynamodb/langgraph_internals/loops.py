@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import gc
+import re
 import sys
 import threading
 import time
@@ -30,6 +31,7 @@ LATER_ATTRIBUTES = (
     *("status", "tasks", "checkpoint", "_written_task_ids"),
     *("_put_checkpoint_fut", "_put_checkpoint_error"),
 )
+_QUESTION_ID = re.compile("[0-9a-f]{32}")
 
 
 class GraphLoop:
@@ -62,6 +64,27 @@ class GraphLoop:
     def answer(self) -> object:
         """The `resume` of the run's `Command`."""
         return getattr(self._loop.input, "resume", None) if self.resumes else None
+
+    @property
+    def answers_by_id(self) -> dict[str, object]:
+        """The answer, if LangGraph takes its keys for the ids of questions."""
+        answer = self.answer
+        if isinstance(answer, dict) and all(_QUESTION_ID.fullmatch(str(key)) for key in answer):
+            return answer
+        return {}
+
+    @property
+    def has_input(self) -> bool:
+        return self._loop.input is not None
+
+    @property
+    def changes_state(self) -> bool:
+        """Whether its `Command` does more than answer."""
+        return any(getattr(self._loop.input, name, None) for name in ("update", "goto"))
+
+    def give(self, answers_by_id: dict[str, object]) -> None:
+        """The loop and its subgraphs look into this very dictionary as each task begins."""
+        self._loop.config["configurable"][configs.RESUME_MAP] = answers_by_id
 
     def carry(self, things: tuple[Any, ...]) -> None:
         """Puts `things` in the config of each later call that the loop or its tasks make."""

@@ -4,12 +4,19 @@ If a type is missing, a class that has no instances stands in for it. Values of 
 it are then stored like any other value.
 """
 
+import sys
 from typing import TYPE_CHECKING
 
 from langgraph.checkpoint.serde import types
 
-ERROR, INTERRUPT, TASKS = "__error__", "__interrupt__", "__pregel_tasks"
+ERROR, INTERRUPT, RESUME, TASKS = "__error__", "__interrupt__", "__resume__", "__pregel_tasks"
 NULL_TASK = "00000000-0000-0000-0000-000000000000"  # whose writes are those of a `Command`
+
+
+def is_refused_answer(error: object) -> bool:
+    """Whether a task failed because its answer did not fit the question's `response_schema`."""
+    is_invalid = getattr(sys.modules.get("langgraph.errors"), "is_invalid_resume", None)
+    return bool(is_invalid and isinstance(error, BaseException) and is_invalid(error))
 
 
 class Missing:
@@ -37,6 +44,7 @@ __all__ = [
     "ERROR",
     "INTERRUPT",
     "NULL_TASK",
+    "RESUME",
     "TASKS",
     "DeltaSnapshot",
     "Missing",
@@ -44,4 +52,5 @@ __all__ = [
     "TranscriptEntry",
     "TranscriptRef",
     "TranscriptWrite",
+    "is_refused_answer",
 ]

@@ -45,8 +45,9 @@ from . import shared_values
 from .relink import if_kept, relink
 from .removal import Removal
 
-_PAGE = 200
-_CACHE_BYTES = 1024**3  # a limit only: it holds the states of one checkpoint and its parent
+_PAGE, _TASKS_AT_ONCE = 200, 4
+# A checkpoint and its parent, with their shared values, each as it was and as it is rewritten.
+_CACHE_BYTES, _CACHED_STATES = 2 * 1024**2, 6
 
 
 async def rewrite_thread(
@@ -60,7 +61,7 @@ async def rewrite_thread(
     context = with_thread_ttl(context, state.root)
     state.require_unclaimed()
     # With the saver's cache, a pass over all threads would evict those that graphs are using.
-    context = replace(context, cache=Cache(_CACHE_BYTES), run=None)
+    context = replace(context, cache=Cache(_CACHE_BYTES, _CACHED_STATES), run=None)
     return await _Rewrite(context, state, adopts_owner, applies_ttl).run()
 
 
@@ -176,9 +177,9 @@ class _Rewrite:
     async def _rewrite_side_rows(self, *, shorten: bool) -> None:
         table, thread = self._context.table, self._thread
         tasks = table.rows(Write, thread.span("WRITE"), first_page=_PAGE)
-        async for page in batches(tasks, _PAGE):
-            due = [row.key for row in page if self._would_shorten(row.ttl) == shorten]
-            await each(lambda key: retry_on_change(partial(self._rewrite_task, key)), due)
+        due = (row.key async for row in tasks if self._would_shorten(row.ttl) == shorten)
+        async for page in batches(due, _TASKS_AT_ONCE):
+            await each(lambda key: retry_on_change(partial(self._rewrite_task, key)), page)
         async for end in table.rows(TranscriptEnd, thread.span("TRANSCRIPT")):
             if self._applies_ttl and self._would_shorten(end.ttl) == shorten:
                 unchanged = equal("last", end.last) & equal("gen", end.generation)

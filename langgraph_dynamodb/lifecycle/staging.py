@@ -24,7 +24,7 @@ from dataclasses import replace
 
 from ..aws.expressions import equal
 from ..aws.failures import ConditionError
-from ..aws.table import Check, Put
+from ..aws.table import Check, Put, decode_as
 from ..content import blobs
 from ..errors import DynamoDBSaverError, ThreadBusyError, brief
 from ..format import expiry
@@ -42,6 +42,7 @@ from ..format.rows import (
     Write,
 )
 from ..format.rows.kinds import moved
+from ..format.rows.owners import Erasure, erasures_of
 from ..operation.context import Context
 from ..runtime import clock
 from ..runtime.concurrency import both, each
@@ -211,10 +212,17 @@ async def _require_welcome(context: Context, staging: Staging, theirs_at: int | 
         ThreadState(replace(staging.control, is_staging=False), staging.root),
         staging.root.owner,
     )
-    if owner is None and context.settings.owner_key:
-        named = await state.owner_in_metadata(context)
+    if owner is None and (key := context.settings.owner_key or await _key_of_erasures(context)):
+        keyed = replace(context, settings=replace(context.settings, owner_key=key))
+        named = await state.owner_in_metadata(keyed)
         owner = owner_digest(named.owner) if named and named.owner else None
     await require_welcome(context, state.thread, owner, theirs_at)
+
+
+async def _key_of_erasures(context: Context) -> str | None:
+    """The `owner_key` under which owners were erased, so that leaving it out brings none back."""
+    page = await context.table.page(erasures_of(context.settings.key_prefix), limit=20)
+    return next(filter(None, (decode_as(Erasure, item).owner_key for item in page.items)), None)
 
 
 async def require_welcome(

@@ -12,6 +12,7 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple, PendingWrite
 
+from ..checkpoints.versions import as_text
 from ..content import blobs, lineage
 from ..content.chains import Chains
 from ..content.lineage import Prepared
@@ -24,7 +25,6 @@ from ..format.payloads import Sections, State
 from ..format.rows import CopiedRow, Head, Labels, Meta, Pointer, TranscriptEnd, Write
 from ..format.sections import TRANSCRIPT, ChannelHistory
 from ..format.sharing.sealer import Sealer
-from ..format.versions import as_text
 from ..format.writes import Entry, Pending
 from ..langgraph_internals.types import TranscriptRef, TranscriptWrite
 from ..lifecycle.staging import Staging

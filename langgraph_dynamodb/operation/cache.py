@@ -27,9 +27,15 @@ _MOST_ENTRIES = 2000
 
 
 class LruCache(Generic[K, V]):
-    """The most recently used entries, up to a count and a total weight."""
+    """The most recently used entries, up to a count and a total weight.
 
-    def __init__(self, capacity: int = 0, weigh: Callable[[V], int] = lambda _: 0) -> None:
+    The capacity grows until it would hold `at_least` entries like the heaviest.
+    """
+
+    def __init__(
+        self, capacity: int = 0, weigh: Callable[[V], int] = lambda _: 0, at_least: int = 0
+    ) -> None:
+        self._at_least = at_least
         self._entries: OrderedDict[K, V] = OrderedDict()
         self._room, self._capacity, self._weigh = capacity, capacity, weigh
 
@@ -40,7 +46,10 @@ class LruCache(Generic[K, V]):
 
     def put(self, key: K, value: V) -> V:
         self.drop(key)
-        if (weight := self._weigh(value)) <= self._capacity:
+        weight = self._weigh(value)
+        growth = max(self._at_least * weight - self._capacity, 0)
+        self._room, self._capacity = self._room + growth, self._capacity + growth
+        if weight <= self._capacity:
             self._entries[key] = value
             self._room -= weight
         while self._room < 0 or len(self._entries) > _MOST_ENTRIES:
@@ -114,16 +123,18 @@ class KnownEmbeddings(NamedTuple):
 
 
 class Cache:
-    def __init__(self, cache_bytes: int) -> None:
+    def __init__(self, cache_bytes: int, least_states: int = 0) -> None:
         # By thread and put. A payload never changes, so an entry is current if a META names it.
         # Shared values are here too, by name, each as a state with one section.
         self.states: LruCache[tuple[Thread, str], State] = LruCache(
-            cache_bytes, lambda state: state.size + 256 * len(state.sections)
+            cache_bytes, lambda state: state.size + 256 * len(state.sections), least_states
         )
         self.embeddings: LruCache[Subtree, KnownEmbeddings] = LruCache(
             cache_bytes, lambda known: known.size
         )
         self.controls: LruCache[Thread, Control] = LruCache()
+        # By thread and chain: the depth and the put of the state that was last added to `states`.
+        self.chain_ends: LruCache[tuple[Thread, str], tuple[int, str]] = LruCache()
         # By run id: how far back, in ticks, `delete_for_runs` read the index to find that run.
         self.rolled_back: LruCache[str, int] = LruCache()
         self.migrated: LruCache[Thread, bool] = LruCache()
@@ -136,6 +147,10 @@ class Cache:
         # The lifetimes that the bucket has rules for, and when they were read.
         self.lifetimes: tuple[float, list[int]] | None = None
         self._sharing: LruCache[tuple[Thread, int], Sharing] = LruCache()
+
+    def note_state(self, meta: Meta, state: State) -> State:
+        self.chain_ends.put((meta.thread, meta.chain.id), (meta.chain.depth, meta.put))
+        return self.states.put((meta.thread, meta.put), state)
 
     def sharing(self, thread: Thread, generation: int) -> Sharing:
         return self._sharing.get(key := (thread, generation)) or self._sharing.put(key, Sharing())

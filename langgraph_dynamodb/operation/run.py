@@ -8,7 +8,7 @@ a run too, which holds the lease only while it writes.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,8 +16,10 @@ from typing import Any, Literal
 from ..aws.table import Table
 from ..errors import DynamoDBSaverError
 from ..format.keys import Address, Thread
-from ..format.rows import Head, Outcome
+from ..format.rows import Head, Outcome, Write
 from ..langgraph_internals.loops import GraphLoop
+from ..langgraph_internals.types import ERROR
+from ..runtime import clock
 from ..runtime.ids import new_id
 from ..settings import Settings
 from .cache import KnownCheckpoint
@@ -52,6 +54,18 @@ class HeldLease:
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
+@dataclass(frozen=True)
+class OwedAnswers:
+    """What a run that was cut short had answered. `runs/answers.py` passes it on."""
+
+    by_id: dict[str, object]
+    given_by: int  # that run's number
+
+    def drop_if_used(self, rows: Iterable[Write]) -> None:
+        if any(row.run >= self.given_by and (row.waiting or ERROR in row.channels) for row in rows):
+            self.by_id.clear()
+
+
 @dataclass(eq=False, repr=False)
 class Run:
     kind: RunKind
@@ -63,12 +77,15 @@ class Run:
     owner: object = None  # as it was given
     run_id: str | None = None  # a digest of the config's, by which it can be rolled back
     is_unmarked: bool = False  # a wrapper rebuilds its configs, so they do not carry it
+    began: int = field(default_factory=clock.milliseconds)
 
     # What it found.
     has_begun: bool = False
+    has_waited: bool = False
     found: Head | None = None  # the root HEAD row
     generation: int = 0  # it ends if the thread is deleted
     known: dict[Address, KnownCheckpoint] = field(default_factory=dict)
+    owed: OwedAnswers | None = None
 
     # Its lease, and what each of its writes to the root HEAD row says.
     lease: HeldLease | None = None

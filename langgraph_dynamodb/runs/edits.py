@@ -11,10 +11,14 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from ..catalog.status import open_questions
+from ..checkpoints.arguments import configurable
 from ..checkpoints.writing.put import put
-from ..checkpoints.writing.put_writes import put_writes
+from ..checkpoints.writing.put_writes import ask_again, put_writes
 from ..operation.context import Context
 from ..operation.run import Run
+from ..thread import fence
+from ..thread.commit import tasks_of
 from .end import end_run
 from .taking import Taking
 
@@ -23,6 +27,8 @@ async def put_edit(context: Context, run: Run, *arguments: Any) -> RunnableConfi
     """`arguments` are those of `put`."""
     try:
         await Taking(context, run, reads_latest=False).take()
+        if configurable(arguments[0]).get("checkpoint_ns"):
+            await _renew_questions(fence.under_lease(context, run.thread), run)
         for writes in run.deferred:
             await put_writes(context, *writes)
         return await put(context, *arguments)
@@ -31,3 +37,10 @@ async def put_edit(context: Context, run: Run, *arguments: Any) -> RunnableConfi
         raise
     finally:
         await end_run(context, run, "done")
+
+
+async def _renew_questions(context: Context, run: Run) -> None:
+    """An edit of a subgraph stores no root checkpoint, yet changes what would be approved."""
+    if (root := run.found) and root.address:
+        for row in open_questions(root, await tasks_of(context, root.address)):
+            await ask_again(context, row.address, row.task_id)

@@ -31,7 +31,7 @@ class FirstSight:
         return cls(root.run, frozenset((row.task_id, row.indexed_at) for row in earlier))
 
     async def require_no_new_question(
-        self, context: Context, run: Run, root: Head, tasks: Sequence[Write]
+        self, context: Context, run: Run, root: Head, tasks: Sequence[Write], *, is_fork: bool
     ) -> None:
         """`root` is the row that the run has taken its lease in, and `tasks` are its head's."""
         if root.run < self.later_runs:
@@ -46,7 +46,9 @@ class FirstSight:
         if isinstance(answer, Mapping) and any(one in answer for one in ids):
             return
         # An answer that finds no question would be given to whichever is asked next.
-        if new or (answer is not None and not waiting and not root.is_finished):
+        # On a finished thread it does nothing, unless it forks the thread or changes its state.
+        is_idle = root.is_finished and not (is_fork or (run.loop and run.loop.changes_state))
+        if new or (answer is not None and not waiting and not is_idle):
             raise ThreadChangedError(
                 f"While this run waited, thread {brief(root.thread.id)} went on, and the question "
                 "that it asks now is not the one that it asked before. Nothing was run or stored.",

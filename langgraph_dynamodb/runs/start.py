@@ -13,8 +13,8 @@ from ..checkpoints.tuples import assemble, note_read, read_tuple
 from ..checkpoints.writing import conflicts
 from ..checkpoints.writing.put_writes import note_breakpoint
 from ..checkpoints.writing.renewal import renew
-from ..errors import CorruptDataError
-from ..format.keys import Address, Thread
+from ..errors import CorruptDataError, ThreadChangedError, ThreadDeletedError, brief
+from ..format.keys import Address, Thread, owner_digest
 from ..format.writes import BREAKPOINT
 from ..operation.context import Context
 from ..operation.retry import retry_on_change
@@ -23,15 +23,23 @@ from ..runtime import clock, loop
 from ..thread import fence, heads, lease
 from ..thread.commit import tasks_of
 from ..thread.heads import changes, details
-from ..thread.state import ThreadState
+from ..thread.state import ThreadState, was_erased
 from . import waiting
+from .answers import with_answers_settled
 from .end import end_run
 from .taking import Taking
 
 
 async def start_run(context: Context, run: Run, config: RunnableConfig) -> CheckpointTuple | None:
     thread, namespace, named = locate(context, config)
+    await _require_not_erased(context, run)
     found = await _read(context, run, namespace, named)
+    await _require_not_erased(context, run)  # an erasure after this one finds the thread
+    if found is None and not named and run.loop and run.loop.answer is not None:
+        raise ThreadChangedError(
+            f"Thread {brief(thread.id)} has no question to answer: it has expired, was deleted or "
+            "has never run. Nothing was run or stored."
+        )
     if named and found is None and run.kind != "nested":
         raise conflicts.no_such_checkpoint(thread)
     if found and run.loop and run.loop.resumes and not namespace:
@@ -40,6 +48,9 @@ async def start_run(context: Context, run: Run, config: RunnableConfig) -> Check
         await renew(replace(context, lease=run.lease), address)
     if run.loop and run.loop.resumes and run.loop.stores_each_step and not named:
         await _pass_breakpoint(replace(context, lease=run.lease), run)
+    if found and run.loop and run.loop.resumes and run.lease and not namespace:
+        leased = replace(context, lease=run.lease)
+        found = await with_answers_settled(leased, run, run.loop, found, is_latest=not named)
     if run.loop and (held := run.lease):
 
         async def wake() -> None:
@@ -49,6 +60,17 @@ async def start_run(context: Context, run: Run, config: RunnableConfig) -> Check
         run.loop.at_each_node(lambda: None if held.until else loop.start(wake()))
     run.has_begun = True
     return found
+
+
+async def _require_not_erased(context: Context, run: Run) -> None:
+    """`delete_owner` finds no run that waits, nor one that a node has yet to start."""
+    if context.owner and (run.outer or run.has_waited):
+        began = min(one.began for one in (run, *run.outer))
+        if await was_erased(context, owner_digest(context.owner), began):
+            raise ThreadDeletedError(
+                f"The owner of thread {brief(run.thread.id)} was erased after this run, or the "
+                "one that calls it, had begun. Nothing was run or stored."
+            )
 
 
 async def _read(
@@ -63,15 +85,10 @@ async def _read(
     if run.lease is None:
         return await _read_with_no_lease(context, run, namespace, named)
     if (root := run.found) and (sight := taking.first_sight) and root.run >= sight.later_runs:
-        latest = taking.latest
-        tasks = (
-            latest.writes
-            if latest
-            else await tasks_of(context, root.address)
-            if root.address
-            else []
-        )
-        await sight.require_no_new_question(context, run, root, tasks)
+        tasks = taking.latest.writes if taking.latest else []
+        if root.address and not taking.latest:
+            tasks = await tasks_of(context, root.address)
+        await sight.require_no_new_question(context, run, root, tasks, is_fork=bool(named))
     if latest := taking.latest:
         note_read(context, latest.meta, latest.writes)
         try:

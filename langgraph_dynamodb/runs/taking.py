@@ -42,13 +42,12 @@ T = TypeVar("T")
 class Taking:
     def __init__(self, context: Context, run: Run, *, reads_latest: bool) -> None:
         self._context, self._run, self._reads_latest = context, run, reads_latest
-        self._began, self._patience = clock.now(), waiting.Patience(run.settings.wait_seconds)
+        self._patience = waiting.Patience(run.settings.wait_seconds)
         seconds = 0 if run.kind == "hidden" else lease.RUN_SECONDS
         self._own = run.lease or HeldLease(run.thread, seconds, run.caller, run=run)
-        is_edit = run.kind == "edit" and run.found
-        self._edited = (
-            replace(run.found, generation=run.generation) if run.found and is_edit else None
-        )
+        self._edited: Head | None = None  # the row as an edit read it, before it came to write
+        if run.kind == "edit" and run.found:
+            self._edited = replace(run.found, generation=run.generation)
         self.first_sight: FirstSight | None = None
         self.latest: Current[State] | None = None  # if it could be read beside the lease
         self.has_read = False
@@ -112,10 +111,11 @@ class Taking:
     async def _wait(self, root: Head, holder: HeldLease | None) -> None:
         context, run = self._context, self._run
         waiting.refuse_hopeless_wait(run, root, holder)
+        run.has_waited = True
         with waiting.among_waiters(run, root):
             if self.first_sight is None:
                 self.first_sight = await FirstSight.of(
-                    context, root, is_held=True, began=self._began
+                    context, root, is_held=True, began=run.began / 1000
                 )
             if holder and holder.is_block:  # its runs take turns, and the row stays held
                 await self._patience.pause(context, root)

@@ -16,7 +16,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from ..aws.expressions import equal, lacks, written_by
 from ..aws.failures import ConditionError, RequestError
@@ -93,8 +92,14 @@ async def commit_write(
         if isinstance(content, bytes):
             sealed = Sealed(content)
         else:
-            make = partial(writes.seal, entries=content)
-            sealed = await uploads.seal(writes.size_of(content), make, lambda made: made)
+            # LangGraph does not wait for a checkpoint's put before it sends that step's writes.
+            meta = context.known(row.address).meta
+            meta = meta or context.cache.latest(row.thread, row.address.namespace)
+            sealed = await uploads.seal(
+                writes.size_of(content),
+                lambda sealer: writes.seal(sealer.after(meta), content),
+                lambda made: made,
+            )
         if context.bucket is None and sealed.added > blobs.TABLE_LIMIT and added:
             own = await asyncio.to_thread(writes.seal, Sealer(context.codec), added)
             check_fits(context, "This task", own.added)

@@ -46,7 +46,7 @@ async def try_to_store(
         if len(actions) == 1:
             await context.table.put(row, written_by(old.put), settle=True)
         else:
-            await context.table.transact(actions)
+            await context.table.transact(actions, settle=True)
     except (ConditionError, Stale):
         return None
     return context.cache.note_head(row)

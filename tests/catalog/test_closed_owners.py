@@ -91,6 +91,16 @@ def test_the_owner_is_found_in_a_runs_context(saver, context):
     assert saver.delete_owner("ada") == 1
 
 
+@pytest.mark.parametrize("signed_in", ["bob", None])
+def test_a_config_that_came_back_does_not_outvote_who_is_signed_in(saver, signed_in):
+    say(app := chat(saver), "a", ADA)
+    link, user = app.get_state(ADA).config, {"user_id": signed_in}
+    with pytest.raises(ThreadOwnerError):
+        app.get_state({**link, "metadata": user})
+    with pytest.raises(ThreadOwnerError):
+        app.invoke({"messages": []}, link, context=user)
+
+
 @pytest.mark.parametrize("owner", ["ada", 7, uuid.UUID(int=7)])
 async def test_the_configs_that_come_back_carry_the_owner(saver, owner):
     app, config = chat(saver, "delta"), thread(user_id=owner)

@@ -12,6 +12,7 @@ from langgraph.types import interrupt
 from langgraph_dynamodb import ArchiveError, ThreadBusyError, ThreadDeletedError, ThreadOwnerError
 from langgraph_dynamodb.format import codec
 from tests.support import wire as faults
+from tests.support.gates import Gate, logs, steps, until_waiting
 from tests.support.graphs import chat, chat_state, dialogue, nested, noise, said, say, thread
 from tests.support.hosts import remembering
 
@@ -243,3 +244,47 @@ def test_an_owners_archive_loses_a_thread_that_was_deleted(world, saver, tmp_pat
         fill(saver, "t", "bob")
     assert saver.backup(tmp_path, owner=ADA).erased == 1
     assert saver.scoped(key_prefix="new").restore(tmp_path).copied == 0
+
+
+def test_a_newer_archive_keeps_an_older_one_from_bringing_an_owner_back(world, saver, tmp_path):
+    fill(saver, "t", ADA)
+    fill(saver, "bob's", "bob")
+    saver.backup(tmp_path / "monday")
+    saver.delete_owner(ADA)
+    saver.backup(tmp_path / "tuesday")
+    elsewhere = saver.scoped(key_prefix="new")
+    for day in ("tuesday", "monday"):
+        elsewhere.restore(tmp_path / day)
+    assert [one.owner for one in elsewhere.list_threads()] == ["bob"]
+
+
+@pytest.mark.parametrize("way", ["restore", "migrate_from"])
+def test_leaving_out_owner_key_brings_no_erased_owner_back(world, saver, clock, tmp_path, way):
+    fill(old := world.saver(key_prefix="old"), "t", ADA)
+    old.backup(tmp_path)
+    clock.advance(5)
+    saver.delete_owner(ADA)
+    getattr(world.saver(), way)(tmp_path if way == "restore" else old)
+    assert list(saver.list_threads()) == []
+
+
+def test_a_node_cannot_begin_another_thread_for_its_erased_owner(world, saver, tmp_path):
+    def research(state):
+        world.saver().delete_owner(ADA)
+        steps(saver, logs("found")).invoke(state, thread("research", user_id=ADA))
+
+    with pytest.raises(ThreadDeletedError, match="was erased"):
+        steps(saver, research).invoke({"log": [ADA]}, thread(user_id=ADA), durability="sync")
+    assert ADA.encode() not in everything(world, tmp_path)
+
+
+def test_a_message_that_waits_during_an_erasure_is_refused(world, saver, wire, pool, tmp_path):
+    gate, config = Gate(), thread(user_id=ADA)
+    first = pool.submit(steps(saver, logs("a", gate)).invoke, {}, config, durability="sync")
+    gate.reached()
+    second = pool.submit(steps(saver, logs("a")).invoke, {"log": [ADA]}, config)
+    until_waiting(wire)
+    saver.delete_owner(ADA)
+    gate.open()
+    assert {type(run.exception()) for run in (first, second)} == {ThreadDeletedError}
+    assert ADA.encode() not in everything(world, tmp_path)

@@ -1,5 +1,6 @@
 import copy
 import random
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -125,4 +126,19 @@ def test_a_turn_takes_the_same_few_requests_however_long_the_conversation(world,
         wire.take()
         app.invoke({"messages": [HumanMessage(noise(2000, n).hex())]}, thread(), durability="sync")
         counts.append(len(wire.take()))
-    assert counts[1:] == [3 + 3 + 2] * 7  # a read, three checkpoints, two tasks
+    assert counts[1:] == [3 + 2 + 3 + 2] * 7  # a read, the lease, three checkpoints, two tasks
+
+
+@pytest.mark.parametrize("other_does", ["goes on", "forks"])
+def test_a_process_with_an_older_state_fetches_only_what_came_since(world, wire, other_does):
+    ours, other, log = world.saver(), world.saver(), [noise(10_000)]
+    configs = [put(ours, thread(), {"log": log})]
+    for number in range(4):
+        configs.append(put(ours, configs[-1], {"log": [*log, number]}))
+    config = configs[-1 if other_does == "goes on" else 1]
+    for number in range(5):
+        config = put(other, config, {"log": [*log, "later", number]})
+    wire.take()
+    assert values(ours, thread()) == {"log": [*log, "later", 4]}
+    lows = [text for call in wire.take() for text in re.findall(r"#(\d{4})#\W", str(call.body))]
+    assert lows == (["0005"] if other_does == "goes on" else ["0005", "0000"])

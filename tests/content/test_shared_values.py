@@ -261,3 +261,24 @@ def test_a_lost_value_raises_and_does_not_replace_a_backup(world, saver, tmp_pat
     if lost == "PART":
         with pytest.raises(CorruptDataError):
             world.saver().get_tuple(thread(checkpoint_id=id_of(stored)))
+
+
+@once
+def test_a_state_that_only_grows_is_stored_a_fixed_number_of_times(world):
+    saver, config, files = world.saver(s3=True), thread(), []
+    for number in range(100):
+        files.append(noise(20_000, number))
+        config = put(saver, config, {"files": files})
+    assert world.stored_bytes() < 2.2 * 100 * 20_000
+    assert values(world.saver(s3=True), thread()) == {"files": files}
+    assert_sound(saver)
+
+
+@once
+def test_a_growing_state_that_is_stored_whole_each_time_merges_its_values(world):
+    saver, files = world.saver(s3=True), []
+    for number in range(60):
+        files.append(noise(20_000, number))
+        put(saver, thread(checkpoint_ns=f"call:{number}"), {"files": files})
+    assert world.stored_bytes() < 3.2 * 60 * 20_000
+    assert values(world.saver(s3=True), thread(checkpoint_ns="call:59")) == {"files": files}

@@ -14,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 
 from langgraph_dynamodb.langgraph_internals import callers, channels, configs, loops, types
-from tests.support.gates import logs, steps
+from tests.support.gates import logs, pays, steps
 from tests.support.graphs import chat, dialogue, nested, said, say, thread
 from tests.support.hosts import Wrapper
 
@@ -91,6 +91,16 @@ def test_what_a_loop_carries_reaches_its_subgraphs_and_is_not_shown():
     assert spy.seen == [("ours",), ("ours",)]
     assert given == thread(7)
     assert "ours" not in repr([shown, *spy.list(None)])
+
+
+def test_a_loop_can_be_given_answers_by_id_as_it_begins():
+    answers = {}
+    spy = Spy(lambda _: (loop := callers.starting_loop()).is_nested or loop.give(answers))
+    app = steps(spy, steps(None, pays(5, [])))
+    (asked,) = app.invoke({}, thread())["__interrupt__"]
+    assert loops._QUESTION_ID.fullmatch(asked.id)
+    answers[asked.id] = "yes"
+    assert app.invoke(None, thread())["log"] == ["$5: yes"]
 
 
 async def test_the_end_of_a_run_is_heard_once_with_its_error():

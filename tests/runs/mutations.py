@@ -86,4 +86,14 @@ RUN_MUTATIONS = {
         ("if row.undo and row.undo.run_id in run_ids]", "if False]"),
         "lifecycle/test_undo.py::test_an_answer_is_taken_back",
     ),
+    "hiding an earlier answer": (
+        "runs/answers.py",
+        ("if write[:2] != (NULL_TASK, RESUME)]", "if write]"),
+        "runs/test_answers.py::test_a_run_with_no_answer_does_not_reuse_the_last_one",
+    ),
+    "taking back an answer that was used": (
+        "operation/run.py",
+        ("self.by_id.clear()", "pass"),
+        "runs/test_answers.py::test_a_death_at_any_request_never_answers_the_next_question",
+    ),
 }

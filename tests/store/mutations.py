@@ -55,8 +55,8 @@ STORE_MUTATIONS = {
     ),
     "the token of an item's write": (
         "aws/table.py",
-        (", ClientRequestToken=token", ""),
-        _FAULTS + "test_an_attempt_that_lands_after_its_retry_does_not_bring_back_a_deleted_item",
+        ("ClientRequestToken=token,", ""),
+        "store/test_store_faults.py::test_an_attempt_that_lands_after_its_retry_does_not_bring_back_a_deleted_item",
     ),
     "the size of a batch's transactions": (
         "store/write.py",

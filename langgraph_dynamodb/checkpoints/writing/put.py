@@ -273,4 +273,4 @@ class _Put:
                 run.known.pop(parent.parent_address, None)
         if parent:
             cache.states.drop((parent.thread, parent.put))
-        cache.states.put((meta.thread, meta.put), state)
+        cache.note_state(meta, state)

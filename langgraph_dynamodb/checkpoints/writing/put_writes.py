@@ -29,7 +29,7 @@ from ...format import expiry, writes
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
 from ...format.rows import TAKEOVER, Meta, Undo, Write, counted
 from ...format.writes import Entry
-from ...langgraph_internals.types import ERROR, INTERRUPT
+from ...langgraph_internals.types import ERROR, INTERRUPT, NULL_TASK, is_refused_answer
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...operation.run import HeldLease, Run
@@ -82,6 +82,19 @@ async def put_writes(
         run.has_asked = run.has_asked or asks
     pauses = asks or any(entry.channel == ERROR for entry in entries)
     await _store(context, address, task, entries, pauses=pauses)
+    if any(channel == ERROR and is_refused_answer(value) for channel, value in listed):
+        await ask_again(context, address, task)
+
+
+async def note_answers(context: Context, address: Address, answers: dict[str, object]) -> None:
+    """LangGraph itself stores an answer by id only when the node that asked has finished."""
+    entry = await asyncio.to_thread(writes.answers_entry, context.codec, answers)
+    await _store(context, address, NULL_TASK, [entry], pauses=False)
+
+
+async def ask_again(context: Context, address: Address, task: str) -> None:
+    """Makes the task's question wait from now, which gives its thread a new version."""
+    await _store(context, address, task, [], pauses=True)
 
 
 async def note_breakpoint(context: Context, address: Address, *, waits: bool = True) -> None:

@@ -27,6 +27,8 @@ from .attributes import (
 from .blobs import Blob, Channels, Remote, Use
 from .payload import payload_key
 
+MOST_CHAIN_VALUES = 14  # each is named in every META row of the chain, and is a request to read
+
 
 class Chain(NamedTuple):
     """Where a payload stands in its chain."""
@@ -104,9 +106,13 @@ class Meta:
         return payload_key(self.thread, self.generation, self.chain.id, self.chain.depth, self.put)
 
     @property
-    def chain_span(self) -> Span:
-        low = self.thread.span("PAYLOAD", str(self.generation), self.chain.id).low
-        return Span(self.thread.partition, low, self.payload_key.sort)
+    def least_value(self) -> int:
+        """The least addition that is worth one of the chain's places for shared values."""
+        return self.chain.weight * len(self.uses) // MOST_CHAIN_VALUES
+
+    def chain_span(self, from_depth: int = 0) -> Span:
+        stem = "PAYLOAD", str(self.generation), self.chain.id, f"{from_depth:04d}"
+        return self.thread.span(*stem)._replace(high=self.payload_key.sort)
 
     def attributes(self) -> Item:
         # Checkpoints with ids that hold no time may share a tick, so the id breaks the tie.

@@ -108,6 +108,7 @@ class Erasure:
     key_prefix: str
     owner: str  # as a digest
     at: int  # milliseconds
+    owner_key: str | None = None  # for a restore or a migration that is given none
     ttl: int | None = None
 
     @property
@@ -115,9 +116,15 @@ class Erasure:
         return erasure_key(self.key_prefix, self.owner)
 
     def attributes(self) -> Item:
-        return {"format": 2, "deleted": self.at}
+        return {"format": 2, "deleted": self.at, "owner_key": self.owner_key}
 
     @classmethod
     def decode(cls, read: Reader, owner: str) -> Erasure:
         key_prefix = _key_prefix(read.need("PK", str))
-        return cls(key_prefix, owner, read.need("deleted", int), read.get("ttl", int))
+        return cls(
+            key_prefix,
+            owner,
+            read.need("deleted", int),
+            read.get("owner_key", str),
+            read.get("ttl", int),
+        )

@@ -1,0 +1,141 @@
+"""An answer reaches the question that it was given to, and no other, however its run ends."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+from langgraph.errors import GraphDrained
+from langgraph.runtime import RunControl
+from langgraph.types import Command, interrupt
+
+from langgraph_dynamodb import StorageError, ThreadChangedError
+from tests.support.gates import Gate, logs, pays, steps, until_waiting
+from tests.support.graphs import thread
+
+
+def answer(saver, how, name="t"):
+    (shown,) = saver.get_thread(name).interrupts
+    return Command(resume={shown.id: "yes"} if how == "by id" else "yes")
+
+
+def asked(saver, name="t"):
+    found = saver.get_thread(name)
+    return found.status, [one.value for one in found.interrupts]
+
+
+@pytest.mark.parametrize("how", ["bare", "by id"])
+@pytest.mark.parametrize("ending", ["drained", "error"])
+def test_resuming_a_run_that_was_cut_short_does_not_approve_the_next_question(saver, how, ending):
+    paid, control, calls = [], RunControl(), itertools.count()
+
+    def work():
+        if ending == "drained":
+            control.request_drain()
+        elif next(calls) == 0:
+            raise ValueError
+
+    app = steps(saver, steps(None, pays(5, paid), logs("b", work), pays(5000, paid)))
+    app.invoke({}, thread())
+    with pytest.raises((GraphDrained, ValueError)):
+        app.invoke(answer(saver, how), thread(), control=control)
+    assert asked(saver) == ("stalled" if ending == "drained" else "error", [])
+    app.invoke(None, thread())
+    assert (paid, asked(saver)) == ([5], ("interrupted", ["pay $5000?"]))
+
+
+@pytest.mark.parametrize("given", [None, Command(update={"log": ["note"]})])
+def test_a_run_with_no_answer_does_not_reuse_the_last_one(saver, given):
+    paid = []
+    app = steps(saver, lambda state: pays(5, [])(state) and pays(5000, paid)(state))
+    app.invoke({}, thread())
+    app.invoke(Command(resume="yes"), thread())
+    app.invoke(given, thread())
+    assert (paid, asked(saver)) == ([], ("interrupted", ["pay $5000?"]))
+
+
+def test_an_answer_that_the_node_refuses_leaves_its_question_open(saver):
+    app = steps(saver, lambda _: {"log": [interrupt("how many?", response_schema=int)]})
+    (shown,) = app.invoke({}, thread())["__interrupt__"]
+    with pytest.raises(ValueError, match="integer"):
+        app.invoke(Command(resume={shown.id: "many"}), thread())
+    assert asked(saver) == ("interrupted", ["how many?"])
+    assert app.invoke(Command(resume={shown.id: 3}), thread())["log"] == [3]
+
+
+@pytest.mark.parametrize("stops", [{}, {"interrupt_before": ["b"]}])
+def test_an_edit_of_a_paused_subgraph_changes_the_version(saver, stops):
+    app = steps(saver, steps(None, logs("a"), logs("b") if stops else pays(5, []), **stops))
+    app.invoke({}, thread())
+    seen = saver.get_thread("t")
+    inner = app.get_state(thread(), subgraphs=True).tasks[0].state.config
+    app.update_state(inner, {"log": ["edited"]})
+    assert asked(saver) == ("interrupted", [one.value for one in seen.interrupts])
+    with pytest.raises(ThreadChangedError), saver.lease("t", if_version=seen.version):
+        pass
+
+
+@pytest.mark.parametrize("second", ["names the checkpoint", "updates"])
+def test_a_second_click_neither_forks_nor_updates_again(saver, wire, pool, second):
+    paid, gate = [], Gate()
+    app = steps(saver, pays(5, paid, gate))
+    app.invoke({}, thread())
+    config = thread() if second == "updates" else app.get_state(thread()).config
+    click = Command(resume="yes", update={"log": ["credit"]})
+    if second != "updates":
+        click = Command(resume="yes")
+    first = pool.submit(app.invoke, click, config)
+    gate.reached()
+    later = pool.submit(app.invoke, click, config)
+    until_waiting(wire)
+    gate.open()
+    assert isinstance(later.exception(), ThreadChangedError)
+    assert (paid, app.get_state(thread()).values) == ([5], first.result())
+
+
+def test_an_answer_to_a_question_that_has_expired_is_refused(world, clock):
+    app = steps(saver := world.saver(ttl_seconds=3600), pays(5, []))
+    app.invoke({}, thread())
+    clock.advance(7200)
+    with pytest.raises(ThreadChangedError, match="no question to answer"):
+        app.invoke(Command(resume="yes"), thread())
+    assert saver.get_thread("t") is None
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("how", ["bare", "by id"])
+@pytest.mark.parametrize("shape", ["one node", "one node of a subgraph", "two of a subgraph"])
+def test_a_death_at_any_request_never_answers_the_next_question(world, wire, clock, how, shape):
+    second_answers = []
+
+    def second(_):
+        second_answers.append(interrupt("pay $5000?"))
+
+    def graph(saver):
+        nodes = [lambda state: pays(5, [])(state) and second(state)]
+        if shape == "two of a subgraph":
+            nodes = [pays(5, []), logs("b"), second]
+        return steps(saver, *nodes) if shape == "one node" else steps(saver, steps(None, *nodes))
+
+    def pending(name):
+        return saver.get_tuple(thread(name)).pending_writes
+
+    app, ends = graph(saver := world.saver()), []
+    for count in itertools.count():
+        app.invoke({}, thread(name := str(count)))
+        given, before = answer(saver, how, name), pending(name)
+        with wire.dead_after(count) as refused, suppress(StorageError):
+            graph(world.saver()).invoke(given, thread(name), durability="sync")
+        clock.advance(30)
+        if asked(saver, name)[0] == "stalled":
+            app.invoke(None, thread(name))
+        ends.append(asked(saver, name))
+        if ends[-1] != (
+            "interrupted",
+            ["pay $5000?"],
+        ):  # so it died before it had stored its answer
+            assert (ends[-1], pending(name)) == (("interrupted", ["pay $5?"]), before)
+        if not refused:
+            break
+    assert second_answers == []
+    assert [values for (_, values), _ in itertools.groupby(ends)] == [["pay $5?"], ["pay $5000?"]]
