@@ -30,6 +30,8 @@ _COUNTS = {
     "stalls": ("{run}", "Runs that were drained, or whose worker was found to have died."),
     "cancellations": ("{run}", "Runs and leases that `cancel` ended."),
 }
+# The SDK's own buckets are meant for milliseconds, and would put nearly every call in the first.
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 @dataclass
@@ -59,10 +61,11 @@ def _instruments() -> tuple[Histogram, dict[str, Counter]] | None:
     except ImportError:
         return None
     meter = metrics.get_meter(_NAME)
-    # It advises no buckets: APIs before 1.30 refuse that, and another library may have pinned one.
-    duration = meter.create_histogram(
-        f"{_NAME}.duration", "s", "How long an operation took, with its retries."
-    )
+    named = f"{_NAME}.duration", "s", "How long an operation took, with its retries."
+    try:
+        duration = meter.create_histogram(*named, explicit_bucket_boundaries_advisory=_SECONDS)
+    except TypeError:  # APIs before 1.30 take no advice, and another library may have pinned one
+        duration = meter.create_histogram(*named)
     counters = {name: meter.create_counter(f"{_NAME}.{name}", *_COUNTS[name]) for name in _COUNTS}
     return duration, counters
 
