@@ -9,7 +9,7 @@ RETENTION_MUTATIONS = {
     "dropping the writes of another fork": (
         "lifecycle/branch.py",
         ("if len(children[meta.address.id]) > 1:", "if False:"),
-        "lifecycle/test_branch.py::test_the_other_side_of_a_fork_stays_behind",
+        "lifecycle/test_branch.py::test_a_reply_that_was_replaced_stays_behind",
     ),
     "dropping a subgraph's later memory": (
         "lifecycle/branch.py",

@@ -4,6 +4,7 @@ import operator
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
@@ -138,6 +139,17 @@ def test_a_subgraph_remembers_only_what_came_before(saver, kind, durability):
     branch(saver, then)
     assert "later" not in everything(saver)
     assert tell(app, "b", BRANCH) == dialogue("a", "b")
+
+
+@pytest.mark.parametrize("kind", DELTA_FIRST)
+def test_a_reply_that_was_replaced_stays_behind(saver, kind):
+    app = chat(saver, kind)
+    say(app, "a")
+    before_reply = app.get_state(thread()).parent_config
+    app.update_state(before_reply, {"messages": [AIMessage("better")]}, as_node="answer")
+    branch(saver, latest(saver))
+    assert said(app, BRANCH) == ["a", "better"]
+    assert "re: a" not in everything(saver)
 
 
 def test_a_subgraph_forgets_the_turn_that_was_run_again(saver):

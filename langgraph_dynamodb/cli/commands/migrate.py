@@ -1,4 +1,4 @@
-"""The `migrate` command: moves threads from AWS's saver, which cannot list them itself.
+"""The `migrate` command: moves threads from AWS's saver, or from a SQLite or Postgres database.
 
 The command has none of the user's classes, so it copies each object's bytes without loading it.
 """
@@ -7,24 +7,26 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import ormsgpack
 import typer
 from botocore.exceptions import BotoCoreError, ClientError
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, JsonPlusSerializer
 
 from ... import MigrationReport
 from ...errors import InvalidInputError, Remedy, StorageError, UndecodableError, brief
+from ...langgraph_internals.types import DeltaSnapshot
 from ...saver import DynamoDBSaver
-from .. import exits, output
-from ..exits import Failure
+from .. import databases, exits, output
+from ..exits import MISUSED, Failure
 from ..options import (
     AsJson,
     Connection,
@@ -38,6 +40,14 @@ from ..options import (
     with_key,
 )
 
+FromSqlite = Annotated[
+    str | None,
+    typer.Option("--from-sqlite", metavar="FILE", help="The file of LangGraph's SQLite saver."),
+]
+FromPostgres = Annotated[
+    str | None,
+    typer.Option("--from-postgres", metavar="URL", help="The database of its Postgres saver."),
+]
 FromTable = Annotated[
     str | None,
     typer.Option("--from-table", metavar="NAME", help="AWS's saver's table, if it is not --table."),
@@ -72,11 +82,20 @@ _OUTCOMES = {
 }
 
 
+class _Source(NamedTuple):
+    name: str  # for messages
+    savers: list[Any]  # one for each serializer that a thread may have been written with
+    thread_ids: Callable[[], Iterable[str]]
+    expires: Callable[[str], bool] = lambda _: False  # whether a thread has a TTL there
+
+
 @connected
 def migrate(
     connection: Connection,
     command: typer.Context,
     thread_ids: ThreadIds = None,
+    from_sqlite: FromSqlite = None,
+    from_postgres: FromPostgres = None,
     from_table: FromTable = None,
     from_bucket: FromBucket = None,
     from_prefix: FromPrefix = None,
@@ -86,43 +105,56 @@ def migrate(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Copy threads from AWS's saver (langgraph-checkpoint-aws).
+    """Copy threads from AWS's saver, or from a SQLite or Postgres database.
 
     Without ids, it copies every thread. It is safe to run again.
     """
+    of_aws = from_table or from_bucket or from_prefix
+    if sum(given is not None for given in (from_sqlite, from_postgres, of_aws)) > 1:
+        raise Failure("Name one source: --from-sqlite, --from-postgres or --from-table.", MISUSED)
+    if any(map(databases.is_postgres_url, [*(thread_ids or ()), from_sqlite or of_aws or ""])):
+        raise Failure("A Postgres URL goes after --from-postgres.", MISUSED)
     if encrypt:
         check_has_key()
-    plain = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
+    plain = JsonPlusSerializer(__unpack_ext_hook__=_unloaded)
     table, keyed = from_table or connection.table, with_key(plain)
     serdes = [keyed] if encrypt or keyed is plain else [plain, keyed]
-    sources = [_aws_saver(connection, table, from_bucket, from_prefix, one) for one in serdes]
     ownerless: list[str] = []
     with ExitStack() as stack, _source_errors(table):
+        if from_sqlite is not None:
+            opened = [databases.sqlite(from_sqlite, one, remove_source) for one in serdes]
+            source = _in_database([*map(stack.enter_context, opened)])
+        elif from_postgres is not None:
+            opened = [databases.postgres(from_postgres, one) for one in serdes]
+            source = _in_database([*map(stack.enter_context, opened)])
+        else:
+            aws = [_aws_saver(connection, table, from_bucket, from_prefix, one) for one in serdes]
+            source = _Source(
+                f"table {table}", aws, partial(_scan, aws[0]), partial(_expires, aws[0])
+            )
         routes = {
             seconds: [
                 (
-                    source,
-                    stack.enter_context(
-                        replace(connection, ttl_seconds=seconds).saver(source.serde)
-                    ),
+                    old,
+                    stack.enter_context(replace(connection, ttl_seconds=seconds).saver(old.serde)),
                 )
-                for source in sources
+                for old in source.savers
             ]
             for seconds in {connection.ttl_seconds, 0}
         }
 
         def move(thread_id: str) -> MigrationReport:
             seconds = connection.ttl_seconds
-            if not (was_typed(command, "ttl_seconds") or _expires(sources[0], thread_id)):
+            if not (was_typed(command, "ttl_seconds") or source.expires(thread_id)):
                 seconds = 0
             if seconds is None:
                 raise InvalidInputError("It has a TTL in the source.", remedy=Remedy.GIVE_TTL)
             return _by_first_that_reads(routes[seconds], thread_id, remove_source)
 
-        ids = [*dict.fromkeys(thread_ids or _scan(sources[0]))]
+        ids = [*dict.fromkeys(thread_ids or source.thread_ids())]
         if remove_source and ids and not dry_run:
             threads = output.count(len(ids), "thread")
-            output.confirm(f"Delete {threads} from {table}, each once it has moved?", yes=yes)
+            output.confirm(f"Delete {threads} from {source.name}, each once it has moved?", yes=yes)
         counts, failed = _move(move, [] if dry_run else ids, ownerless)
     if as_json:
         failures = [{"thread_id": name, "error": error} for name, error in failed.items()]
@@ -137,7 +169,7 @@ def migrate(
             }
         )
     else:
-        found = f"{output.count(len(ids), 'thread')} of table {table}"
+        found = f"{output.count(len(ids), 'thread')} of {source.name}"
         output.say(f"Would migrate {found}." if dry_run else f"Went through {found}.")
         for outcome, words in _OUTCOMES.items():
             if counts[outcome]:
@@ -150,6 +182,18 @@ def migrate(
             output.warn(f"Thread {brief(thread_id)}: {error}", "Not moved", output.BAD)
     if failed or (thread_ids and counts["missing"]):
         raise typer.Exit(exits.FAILED)
+
+
+def _unloaded(code: int, data: bytes) -> Any:
+    """An object stays as its bytes. Our saver must know a delta channel's snapshot for one."""
+    if code != EXT_DELTA_SNAPSHOT:
+        return ormsgpack.Ext(code, data)
+    options = ormsgpack.OPT_NON_STR_KEYS
+    return DeltaSnapshot(ormsgpack.unpackb(data, ext_hook=_unloaded, option=options))
+
+
+def _in_database(opened: list[databases.Database]) -> _Source:
+    return _Source(opened[0].name, [one.saver for one in opened], opened[0].thread_ids)
 
 
 def _aws_saver(
@@ -251,7 +295,7 @@ def _move(
                 f"{error}. If it is encrypted, set LANGGRAPH_AES_KEY; "
                 "else call migrate_from in your program."
             )
-        except Exception as error:  # AWS's saver has no errors of its own
+        except Exception as error:  # each saver raises whatever its driver does
             return exits.explain(error) or type(error).__name__
         ownerless.extend(report.ownerless)
         return _DIVERGED if report.diverged else {one: getattr(report, one) for one in _OUTCOMES}
