@@ -383,7 +383,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
             checkpoint_id: Branches from this checkpoint of the root graph. Only it and what led
                 to it are copied, so the step that started from it has not run in the copy.
         """
-        from .lifecycle.copy import copy_thread
+        from .lifecycle.copying.copy import copy_thread
 
         self._runner.on(source_thread_id, target_thread_id).call(
             copy_thread, source_thread_id, target_thread_id, checkpoint_id
@@ -392,7 +392,7 @@ class DynamoDBSaver(Copyable, BaseCheckpointSaver[str]):
     async def acopy_thread(
         self, source_thread_id: str, target_thread_id: str, *, checkpoint_id: str | None = None
     ) -> None:
-        from .lifecycle.copy import copy_thread
+        from .lifecycle.copying.copy import copy_thread
 
         await self._runner.on(source_thread_id, target_thread_id).acall(
             copy_thread, source_thread_id, target_thread_id, checkpoint_id

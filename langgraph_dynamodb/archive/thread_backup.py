@@ -22,7 +22,7 @@ from typing import Literal
 from ..errors import damaged
 from ..format.keys import Thread
 from ..format.rows import Control
-from ..lifecycle.snapshot import Snapshot, snapshot
+from ..lifecycle.copying.snapshot import Snapshot, snapshot
 from ..operation.cache import Cache
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change

@@ -27,7 +27,7 @@ CATALOG_MUTATIONS = {
         "catalog/test_erasure.py::test_nothing_from_before_an_erasure_arrives_however_late",
     ),
     "a copy's last look at its source": (
-        "lifecycle/copy.py",
+        "lifecycle/copying/copy.py",
         ("await found.require_not_ended()", "pass"),
         "catalog/test_erasure.py::test_a_thread_that_is_on_its_way_during_an_erasure_never_arrives",
     ),

@@ -2,32 +2,32 @@
 
 RETENTION_MUTATIONS = {
     "dropping a branch's next step": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         ("        trimmed[line[-1].address] = []\n", ""),
         "lifecycle/test_branch.py::test_a_question_is_asked_again_and_its_answer_stays_behind",
     ),
     "dropping the writes of another fork": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         ("if len(children[meta.address.id]) > 1:", "if False:"),
         "lifecycle/test_branch.py::test_a_reply_that_was_replaced_stays_behind",
     ),
     "dropping a subgraph's later memory": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         ("return self._places.get(following[0]) if following else None", "return 0"),
         "lifecycle/test_branch.py::test_a_subgraph_remembers_only_what_came_before",
     ),
     "dropping a subgraph's memory of another fork": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         ("if len(children) == 1 or led_to", "if children or led_to"),
         "lifecycle/test_branch.py::test_a_subgraph_forgets_the_turn_that_was_run_again",
     ),
     "leaving a shared value behind": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         (" if row.origin in origins}", "}"),
         "lifecycle/test_branch.py::test_a_shared_value_that_holds_other_content_stays_behind",
     ),
     "ending a branch's transcript": (
-        "lifecycle/branch.py",
+        "lifecycle/copying/branch.py",
         ("replace(row, last=last)", "row"),
         "lifecycle/test_branch.py::test_a_transcript_ends_where_the_branch_does",
     ),

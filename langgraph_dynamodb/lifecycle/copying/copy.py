@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..errors import InvalidInputError, brief
-from ..format.keys import checked_id, ticks
-from ..format.rows import Head
-from ..operation.context import Context
-from ..operation.retry import retry_on_change
-from ..runtime import clock
-from ..thread.state import require_own
+from ...errors import InvalidInputError, brief
+from ...format.keys import checked_id, ticks
+from ...format.rows import Head
+from ...operation.context import Context
+from ...operation.retry import retry_on_change
+from ...runtime import clock
+from ...thread.state import require_own
+from ..staging import TargetNotEmpty, staged
 from .branch import branch
 from .snapshot import snapshot
-from .staging import TargetNotEmpty, staged
 
 
 async def copy_thread(

@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
 from typing import cast
 
-from ..content import blobs
-from ..errors import CorruptDataError, brief, damaged
-from ..format import expiry
-from ..format.keys import Address, Thread, metas_of
-from ..format.rows import (
+from ...content import blobs
+from ...errors import CorruptDataError, brief, damaged
+from ...format import expiry
+from ...format.keys import Address, Thread, metas_of
+from ...format.rows import (
     BlobRow,
     CopiedRow,
     Head,
@@ -29,13 +29,13 @@ from ..format.rows import (
     Write,
     counted,
 )
-from ..format.rows.kinds import KINDS, Kind
-from ..langgraph_internals.types import ERROR
-from ..operation.context import Context
-from ..operation.retry import Stale
-from ..runtime import clock
-from ..thread import heads
-from ..thread.state import ThreadState
+from ...format.rows.kinds import KINDS, Kind
+from ...langgraph_internals.types import ERROR
+from ...operation.context import Context
+from ...operation.retry import Stale
+from ...runtime import clock
+from ...thread import heads
+from ...thread.state import ThreadState
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,12 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ..content import sharing
-from ..content.metadata import metadata_of
-from ..errors import InvalidInputError, brief
-from ..format import expiry
-from ..format.keys import TICKS_PER_SECOND, Address, Thread, remembers
-from ..format.rows import (
+from ...content import sharing
+from ...content.metadata import metadata_of
+from ...errors import InvalidInputError, brief
+from ...format import expiry
+from ...format.keys import TICKS_PER_SECOND, Address, Thread, remembers
+from ...format.rows import (
     CopiedRow,
     Head,
     Meta,
@@ -40,11 +40,11 @@ from ..format.rows import (
     Write,
     payload_key,
 )
-from ..format.rows.kinds import Kind
-from ..format.sharing.sealer import Sealer
-from ..operation.context import Context
+from ...format.rows.kinds import Kind
+from ...format.sharing.sealer import Sealer
+from ...operation.context import Context
+from ..subgraph_calls import callers_of
 from .snapshot import Moment, Snapshot, digest_of, snapshot
-from .subgraph_calls import callers_of
 
 Checkpoints = Mapping[str, Meta]  # of one namespace, by id
 
