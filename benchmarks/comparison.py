@@ -12,7 +12,7 @@ from langgraph.types import Command
 from . import workloads
 from .contest import Contest
 from .report import Bill, Figures, cost, reading, show
-from .rig import AWS, AWS_GZIP, Rig, thread
+from .rig import AWS, AWS_GZIP, SAVERS, Rig, thread
 from .workloads import CHANNELS, Agent
 
 _MARKS = 1, 5, 10, 20, 50, 100  # the turns at which a chat's cost so far is shown
@@ -28,7 +28,7 @@ def comparison(contest: Contest) -> None:
     for way, results in chats.items():
         show(f"chat, {way}", {kind: figures for kind, (figures, _) in results.items()})
     curves = {(kind, way): curve for way in chats for kind, (_, curve) in chats[way].items()}
-    if len({kind for kind, _ in curves}) == 3:
+    if chats["default"].keys() == chats["exit"].keys() == set(SAVERS):
         from .plot import draw  # only this needs matplotlib
 
         draw(curves)

@@ -21,11 +21,14 @@ def main() -> None:
     import boto3  # noqa: F401
     from langgraph.graph import START, MessagesState, StateGraph
 
+    class State(MessagesState):
+        document: bytes
+
     def model(state: object) -> object:
         time.sleep(float(think))
         return {"messages": [("ai", "Hello.")]}
 
-    builder = StateGraph(MessagesState).add_node(model).add_edge(START, "model")
+    builder = StateGraph(State).add_node(model).add_edge(START, "model")
     done("boto3 and LangGraph")
 
     if kind == "ours":

@@ -25,20 +25,23 @@ from .workloads import Agent
 
 def shapes(contest: Contest) -> None:
     """Cost with encryption, edits, trimming and incompressible state."""
-    if OURS in contest.savers:  # AWS's saver takes no serializer
-        serde = EncryptedSerializer.from_pycryptodome_aes(key=bytes(16))
-        show("encrypted", {OURS: _converse(Rig(contest.server, serde=serde), Agent(), 100)})
+    show("encrypted", contest.run("encrypted", encrypted, [OURS]))  # AWS's takes no serializer
     for workload in (edited, trimmed, incompressible):
         show(workload.__name__, contest.run(workload.__name__, workload, (OURS, AWS_GZIP)))
 
 
-def _converse(rig: Rig, agent: Agent, turns: int) -> Figures:
-    with rig.saver() as saver:
+def _converse(rig: Rig, agent: Agent, turns: int, **options: Any) -> Figures:
+    with rig.saver(**options) as saver:
         messages = agent.talk(agent.on(saver), turns)
     bill = rig.take()
-    with rig.saver() as saver:
+    with rig.saver(**options) as saver:
         assert workloads.values(saver, thread())["messages"] == messages
     return cost(bill, rig.stored())
+
+
+def encrypted(rig: Rig) -> Figures:
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=bytes(16))
+    return _converse(rig, Agent(), 100, serde=serde)
 
 
 def trimmed(rig: Rig) -> Figures:

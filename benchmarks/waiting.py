@@ -8,11 +8,11 @@ The savers take turns, so that noise falls on all alike.
 from __future__ import annotations
 
 import json
+import os
 import random
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
@@ -31,14 +31,13 @@ _NEW_PROCESS = sys.executable, "-m", "benchmarks.first_turn"
 
 def wait(contest: Contest, past: int = 50, rounds: int = 12) -> None:
     """The time that each saver adds to a turn of a long chat, with a model that takes time."""
-    rigs, memory = _rigs(contest, contest.savers), InMemorySaver()
+    rigs, memory = _rigs(contest), InMemorySaver()
     agents = {kind: Agent() for kind in (*rigs, "memory")}
     agents["memory"].talk(agents["memory"].on(memory), past)
     for kind, rig in rigs.items():
         with rig.saver() as saver:
-            agent, large = agents[kind], {"document": random.Random(0).randbytes(500_000)}
-            agent.talk(app := agent.on(saver), past)
-            app.invoke(agent.question() | large, _ELSEWHERE, durability="exit")
+            agents[kind].talk(agents[kind].on(saver), past)
+            _store_document(agents[kind], saver, _ELSEWHERE)
     _leave_out_the_emulators_reads(contest)
     samples: dict[str, list[Figures]] = defaultdict(list)
     for _ in range(rounds):
@@ -59,34 +58,47 @@ def _turn(agent: Agent, saver: Any, rehearser: Any) -> float:
     return timed(lambda: agent.talk(app))
 
 
-def cold_start(contest: Contest, past: int = 50, rounds: int = 7) -> None:
+def cold_start(contest: Contest, rounds: int = 7) -> None:
     """A new process, from its first import to the end of its first turn, as on Lambda."""
-    kinds = [kind for kind in contest.savers if kind in (OURS, AWS)]
-    for title, has_bucket, turns in (
-        ("no bucket, new thread", False, 0),
-        ("a bucket, new thread", True, 0),
-        (f"a bucket, {past} turns", True, past),
+    for title, has_bucket, is_new in (
+        ("no bucket, a new thread", False, True),
+        ("a bucket, a new thread", True, True),
+        ("a thread in the bucket", True, False),
     ):
-        rigs = _rigs(contest, kinds)
-        for rig in rigs.values() if turns else ():
-            with rig.saver() as saver:
-                (agent := Agent()).talk(agent.on(saver), turns)
+        rigs = _rigs(contest)
         _leave_out_the_emulators_reads(contest)
         samples: dict[str, list[Figures]] = defaultdict(list)
         for number in range(rounds):
             for kind, rig in rigs.items():
-                thread_id = "t" if turns else str(number)
-                with rig.saver() as rehearser:
-                    rehearser.get_tuple(thread(thread_id))
-                rig.take()
-                given = [kind, rig.name, rig.name if has_bucket else "", thread_id, str(_THINK)]
-                figures = json.loads(subprocess.check_output([*_NEW_PROCESS, *given]))
-                assert figures.pop("messages") == (4 * turns + 2 * number if turns else 0) + 2
-                samples[kind].append(figures | {"S3 GETs": rig.take().operations["S3.GET"]})
+                samples[kind].append(_first_turn(rig, str(number), has_bucket, is_new))
         show(title, {kind: _medians(samples[kind]) for kind in rigs})
 
 
-def _rigs(contest: Contest, kinds: Iterable[str]) -> dict[str, Rig]:
+def _first_turn(rig: Rig, thread_id: str, has_bucket: bool, is_new: bool) -> Figures:
+    if not is_new:
+        with rig.saver() as saver:
+            _store_document(Agent(), saver, thread(thread_id))
+    with rig.saver() as rehearser:
+        rehearser.get_tuple(thread(thread_id))
+    rig.take()
+    given = rig.kind, rig.name, rig.name if has_bucket else "", thread_id, str(_THINK)
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    figures = json.loads(subprocess.check_output([*_NEW_PROCESS, *given], env=environment))
+    assert figures.pop("messages") == (2 if is_new else 6)
+    assert bool(rig.take().operations["S3.GET"]) is not is_new
+    return figures
+
+
+def _store_document(agent: Agent, saver: Any, config: Any) -> None:
+    """One turn that carries 500 KB, which both savers put in the bucket."""
+    large = {"document": random.Random(0).randbytes(500_000)}
+    agent.on(saver).invoke(agent.question() | large, config, durability="exit")
+
+
+def _rigs(contest: Contest) -> dict[str, Rig]:
+    """Both savers with their defaults, so AWS's does not compress."""
+    kinds = [kind for kind in contest.savers if kind in (OURS, AWS)]
     return {kind: Rig(contest.server, kind, erase=n == 0) for n, kind in enumerate(kinds)}
 
 
