@@ -10,12 +10,14 @@ from __future__ import annotations
 import json
 import zlib
 from binascii import a2b_base64
+from functools import cache
 from typing import Any, Literal
 
 import boto3
 import botocore
 from botocore.config import Config
 from botocore.exceptions import ChecksumError, ResponseStreamingError
+from botocore.loaders import create_loader
 
 from ..settings import Settings
 
@@ -29,6 +31,19 @@ _DEFAULTS = Config(connect_timeout=3, read_timeout=7, max_pool_connections=16, t
 _NO_RETRIES = Config(retries={"mode": "standard", "total_max_attempts": 1})
 # The replies to these hold nothing but JSON's own types and binary attributes.
 _RETURN_ROWS = {"BatchGetItem", "GetItem", "Query", "Scan", "TransactGetItems"}
+_loader_for = cache(create_loader)
+
+
+def new_session() -> Any:
+    """For a saver, store or cache that was given none. Each finds its own credentials.
+
+    They share the SDK's descriptions of the services, since loading those is nine tenths of the
+    time that it takes to make a client.
+    """
+    session = boto3.Session()
+    core = session._session
+    core.register_component("data_loader", _loader_for(core.get_config_variable("data_path")))
+    return session
 
 
 def most_connections(settings: Settings) -> int:

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import Any, Protocol
 
-import boto3
 import urllib3
 from botocore.exceptions import EndpointConnectionError, ResponseStreamingError
 
@@ -87,7 +86,7 @@ class Boto3Transport:
     def _connect(self, host: Host) -> Any:
         with _session_locks.setdefault(os.getpid(), threading.Lock()):
             if (client := self._clients.get(host)) is None:
-                self._session = self._session or boto3.Session()
+                self._session = self._session or sdk.new_session()
                 options = sdk.client_options(self._settings, self._session, host)
                 client = sdk.prepared(self._session.client(**options))
                 self._clients[host], self.endpoints[host] = client, client.meta.endpoint_url

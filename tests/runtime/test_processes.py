@@ -55,6 +55,19 @@ def test_a_new_process_loads_no_code_for_maintenance_until_it_is_used(world, sav
     finishes_quietly(program(world, body))
 
 
+@pytest.mark.one_transport
+def test_a_saver_and_a_store_with_no_session_load_the_sdks_models_once(world, saver):
+    body = """
+        opened = []
+        sys.addaudithook(lambda event, given: event == "open" and opened.append(str(given[0])))
+        where = dict(table_name=saver.table_name, endpoint_url=options["endpoint_url"])
+        DynamoDBSaver(**where).get_tuple(dict(configurable=dict(thread_id="t")))
+        DynamoDBStore(**where).get(("notes",), "a")
+        assert sum("dynamodb" in name and "service-2.json" in name for name in opened) == 1, opened
+    """
+    finishes_quietly(program(world, body))
+
+
 def test_under_gevent_the_application_can_run_its_own_loop(world, saver):
     body = """
         import gevent
