@@ -116,6 +116,7 @@ def test_writes_that_take_a_reducer_are_shown_as_written(saver, cli):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.exhaustive
 def test_each_side_of_a_fork_is_compared_with_where_it_began(saver, cli, kind):
     app = chat(saver, kind)
     say(app, "a")
@@ -130,6 +131,7 @@ def test_each_side_of_a_fork_is_compared_with_where_it_began(saver, cli, kind):
     ]
 
 
+@pytest.mark.exhaustive
 def test_a_subgraph_has_changes_of_its_own(saver, cli):
     nested(saver, "delta").invoke({"log": ["a"]}, thread())
     assert notes(cli("history", "t", "--changes")) == [

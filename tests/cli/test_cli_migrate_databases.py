@@ -87,6 +87,7 @@ def test_paused_conversations_and_subgraphs_go_on_here(world, saver, cli, source
     assert nested(saver).invoke({"log": ["b"]}, thread("é #1"))["log"][-1] == "a|re: a|b|re: b"
 
 
+@pytest.mark.exhaustive
 def test_only_what_has_moved_is_removed_and_each_thread_stays_encrypted_or_plain(
     world, saver, cli, source, with_key
 ):

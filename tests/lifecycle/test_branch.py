@@ -108,7 +108,8 @@ def test_a_question_is_asked_again_and_its_answer_stays_behind(saver, kind):
     assert said(app, BRANCH) == ["pay", "approved: no", "quoted"]
 
 
-@pytest.mark.parametrize("kind", DELTA_FIRST)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.exhaustive
 def test_the_other_side_of_a_fork_stays_behind(saver, kind):
     app = chat(saver, kind)
     say(app, "a")
@@ -128,9 +129,10 @@ def test_the_other_side_of_a_fork_stays_behind(saver, kind):
     [
         ("plain", "exit"),
         ("delta", "async"),
-        pytest.param("transcript", "sync", marks=pytest.mark.exhaustive),
+        ("transcript", "sync"),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_subgraph_remembers_only_what_came_before(saver, kind, durability):
     app = nested(saver, kind)
     tell(app, "a", durability=durability)
@@ -152,6 +154,7 @@ def test_a_reply_that_was_replaced_stays_behind(saver, kind):
     assert "re: a" not in everything(saver)
 
 
+@pytest.mark.exhaustive
 def test_a_subgraph_forgets_the_turn_that_was_run_again(saver):
     app = nested(saver)
     tell(app, "a")
@@ -176,7 +179,8 @@ def test_only_the_subgraph_calls_before_it_are_copied(saver):
     assert namespaces(BRANCH) == earlier != namespaces(thread())
 
 
-@pytest.mark.parametrize("kind", DELTA_FIRST)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.exhaustive
 def test_a_pruned_thread_branches_from_what_it_kept(saver, kind):
     app, ids = chat(saver, kind), []
     for text in ("a", "b", "later"):
@@ -190,6 +194,7 @@ def test_a_pruned_thread_branches_from_what_it_kept(saver, kind):
     assert said(app, BRANCH) == dialogue("a", "b", "c")
 
 
+@pytest.mark.exhaustive
 def test_a_pruned_memory_is_used_if_it_reaches_back_far_enough_and_refused_if_not(saver):
     app = nested(saver, "delta")
     tell(app, "a")
@@ -279,6 +284,7 @@ def test_the_source_may_change_meanwhile(world, saver, wire, meanwhile):
     assert tell(app, "b", BRANCH) == dialogue("a", "b")
 
 
+@pytest.mark.exhaustive
 def test_what_has_expired_is_refused_and_a_branch_gets_a_new_ttl(world, clock):
     saver, ids = world.saver(ttl_seconds=1000), []
     app = chat(saver, "delta")
