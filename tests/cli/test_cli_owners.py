@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.graphs import chat, say, thread
+from tests.support.graphs import chat, encrypted, say, thread
 
 pytestmark = pytest.mark.one_transport
 
@@ -39,6 +39,13 @@ def test_threads_filters_by_labels(saver, cli):
     assert listed('archived={"$ne":true}') == ["b", "c"]
     assert listed('title={"$contains":"trip"}', 'title={"$contains":"rome"}') == ["a"]
     assert [cli("threads", "--label", bad).code for bad in ("title", 'a={"$like":1}')] == [2, 2]
+
+
+def test_threads_warns_of_labels_that_it_cannot_filter_without_the_key(world, cli):
+    world.saver(serde=encrypted()).update_thread("t", labels={"title": "Rome"})
+    result = cli("threads", "--label", "title=Rome")
+    assert "No threads were found" in result.out
+    assert "Thread 't'" in result.err and "LANGGRAPH_AES_KEY" in result.err
 
 
 @pytest.mark.parametrize("lost", ["LABELS", "MEMBER"])
