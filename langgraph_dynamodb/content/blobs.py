@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -17,6 +17,7 @@ from typing import Any, Self
 from ..aws import provisioning
 from ..aws.bucket import Bucket
 from ..errors import (
+    CorruptDataError,
     DynamoDBSaverError,
     InvalidInputError,
     PayloadTooLargeError,
@@ -44,7 +45,7 @@ from ..format.store.keys import Place
 from ..format.store.rows import ItemPart
 from ..operation.context import Context
 from ..runtime import clock
-from ..runtime.concurrency import each
+from ..runtime.concurrency import both, each
 from ..runtime.ids import new_id
 
 logger = logging.getLogger("langgraph_dynamodb")
@@ -53,6 +54,7 @@ Owner = Thread | Place  # a blob belongs to a thread, an item of the store or a 
 
 # A partition takes about 1 MB a second, so more than this would stall its thread.
 TABLE_LIMIT = 4 * 1024 * 1024
+_BATCHED_BYTES = 40 * 1024  # a batch stops short at a partition's 1 MB
 _RULES_SECONDS = 300  # how long the bucket's lifecycle rules are remembered
 
 
@@ -96,6 +98,36 @@ async def read(context: Context, thread: Owner, blob: Blob) -> bytes:
     else:
         bucket = need_bucket(context)
         sealed = await bucket.get(bucket.key(thread, blob))
+    return await _checked(thread, blob, sealed)
+
+
+async def read_intact(
+    context: Context, wanted: Collection[tuple[Thread, Remote]]
+) -> dict[Remote, bytes]:
+    """Those of the blobs that are whole. The small ones in the table come in one request."""
+    found: dict[Remote, bytes] = {}
+    small = {one: _part_keys(*one)[0] for one in wanted if _is_small(one[1])}
+
+    async def alone(where: tuple[Thread, Remote]) -> None:
+        with suppress(CorruptDataError):
+            found[where[1]] = await read(context, *where)
+
+    rows, _ = await both(
+        context.table.get_many(small.values()),
+        each(alone, [one for one in wanted if one not in small]),
+    )
+    for (thread, blob), key in small.items():
+        with suppress(CorruptDataError):
+            part = rows.get(Part, key)
+            found[blob] = await _checked(thread, blob, part.data if part else b"")
+    return found
+
+
+def _is_small(blob: Remote) -> bool:
+    return blob.folder is None and 0 < blob.size <= _BATCHED_BYTES
+
+
+async def _checked(thread: Owner, blob: Remote, sealed: bytes) -> bytes:
     if await asyncio.to_thread(blob_digest, sealed) != blob.digest:
         owner = f"thread {brief(thread.id)}" if isinstance(thread, Thread) else thread
         raise damaged(f"a large value of {owner} is incomplete or altered")

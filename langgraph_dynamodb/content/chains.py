@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from ..errors import CorruptDataError, damaged
+from ..errors import damaged
 from ..format import payloads
 from ..format.keys import Thread
 from ..format.payloads import Patch, State
@@ -89,7 +88,8 @@ class Chains:
         patched = [meta for meta in deepest.values() if meta.chain.depth]
         rows = both(self._get(lone), each(self._query, patched))
         early = {(m.thread, blob) for m in deepest.values() for blob in self._blobs_of(m)}
-        await both(rows, each(lambda where: self._prefetch(*where), early))
+        # A damaged blob raises later, for the checkpoint that it concerns.
+        _, self._early = await both(rows, blobs.read_intact(self._context, early))
 
     async def state(self, meta: Meta) -> State:
         if self._decoding != chain_of(meta):
@@ -127,10 +127,6 @@ class Chains:
         if self._decoding == chain_of(meta) and meta.chain.id in self._decoded:
             return []
         return [*filter(None, [meta.remote_keyframe]), *sharing.uncached(self._context, meta)]
-
-    async def _prefetch(self, thread: Thread, blob: Remote) -> None:
-        with suppress(CorruptDataError):  # raised later, for the checkpoint that it concerns
-            self._early[blob] = await blobs.read(self._context, thread, blob)
 
     def _with_early_blob(self, row: Payload) -> Payload:
         if isinstance(row.blob, Remote) and row.blob in self._early:

@@ -14,7 +14,6 @@ from ..format import expiry, payloads, sections
 from ..format.keys import ticks
 from ..format.payloads import Encoded, Sections, State
 from ..format.rows import Blob, Chain, Meta, Payload, Remote, Use
-from ..format.rows.meta import MOST_CHAIN_VALUES
 from ..format.sections import FOLD, TRANSCRIPT, ChannelHistory
 from ..format.sharing.sealer import Sealer
 from ..operation.context import Context
@@ -64,7 +63,7 @@ async def build_on(
     if context.codec.previous:
         content = await asyncio.to_thread(sections.converted, context.codec, content)
     before = None
-    if parent and parent_state and len(parent.uses) < MOST_CHAIN_VALUES:
+    if parent and parent_state and not parent.ends_chain:
         before = parent_state, parent.chain
 
     def make(sealer: Sealer) -> Encoded:

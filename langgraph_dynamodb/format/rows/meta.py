@@ -27,7 +27,9 @@ from .attributes import (
 from .blobs import Blob, Channels, Remote, Use
 from .payload import payload_key
 
-MOST_CHAIN_VALUES = 14  # each is named in every META row of the chain, and is a request to read
+# The shared values of a chain. Each is named in every META row, and each object takes a request.
+_MOST_VALUES, _MOST_OBJECTS = 24, 16
+_SMALL_ADDITION = 32  # the last place is only for an addition of more than this part of the chain
 
 
 class Chain(NamedTuple):
@@ -108,7 +110,13 @@ class Meta:
     @property
     def least_value(self) -> int:
         """The least addition that is worth one of the chain's places for shared values."""
-        return self.chain.weight * len(self.uses) // MOST_CHAIN_VALUES
+        return self.chain.weight * len(self.uses) // (_MOST_VALUES * _SMALL_ADDITION)
+
+    @property
+    def ends_chain(self) -> bool:
+        """Whether its chain has no place left for a shared value."""
+        objects = sum(use.folder is not None for use in self.uses)
+        return len(self.uses) >= _MOST_VALUES or objects >= _MOST_OBJECTS
 
     def chain_span(self, from_depth: int = 0) -> Span:
         stem = "PAYLOAD", str(self.generation), self.chain.id, f"{from_depth:04d}"

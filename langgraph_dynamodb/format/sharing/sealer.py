@@ -25,7 +25,7 @@ from .copies import Copy, Gap
 LARGE = 4 * 1024  # a shorter byte string is left as it is
 _LEAST_VALUE = 16 * 1024  # less would not repay the SHARED row, and the request to read it
 _LEAST_PART = 1 / 4  # of a value, since a reader has to fetch it whole
-MOST_VALUES = 8  # for one row
+MOST_VALUES = 12  # for one row
 
 
 @dataclass(frozen=True)
