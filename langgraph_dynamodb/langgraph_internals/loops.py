@@ -155,6 +155,10 @@ class GraphLoop:
         """The id of the checkpoint that the loop stands at, stored or not."""
         return str(self._loop.checkpoint["id"]) if hasattr(self._loop, "checkpoint") else None
 
+    def is_done_at(self, checkpoint_id: str) -> bool:
+        """Whether the loop has found nothing more to do after this checkpoint."""
+        return getattr(self._loop, "status", None) == "done" and self.checkpoint_id == checkpoint_id
+
     def may_stop_at(self, checkpoint: Checkpoint, metadata: Mapping[str, Any]) -> bool:
         """Whether this checkpoint, which the loop is putting, may be at a static breakpoint.
 

@@ -45,6 +45,7 @@ class HeldLease:
     stored_at: float = 0  # by `time.monotonic`
     run: Run | None = None  # the one that is using it now
     lost: DynamoDBSaverError | None = None
+    is_given_back: bool = False  # by its run's last put, after which only pending writes can come
     # Ctrl-C can stop a block from asking for a release, but not from setting this.
     has_left: bool = False
     renewal: asyncio.Task[None] | None = None

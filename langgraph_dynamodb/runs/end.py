@@ -4,7 +4,8 @@
    outlives the run. Only if none has come at all may a wrapper be holding them back. Those are
    stored later, unless another run has come since.
 2. Note a static breakpoint, for which LangGraph itself stores nothing.
-3. Give the lease back, and record in the same row how the run ended.
+3. Give the lease back, and record in the same row how the run ended. The last put of a run that
+   finished has usually done both.
 
 It never raises: LangChain would swallow the error, or let it hide the run's own. It can be asked
 for twice, when a stream that was taken over is closed at last, and then does nothing more.

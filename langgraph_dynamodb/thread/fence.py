@@ -106,7 +106,7 @@ def may_write(context: Context, state: ThreadState) -> bool:
     lease = context.lease
     # A deletion ends a block's lease, and the block may go on to begin the thread again.
     if lease and (context.run or not state.has_ended(lease.generation)):
-        return is_ours(context, state.root)
+        return lease.is_given_back or is_ours(context, state.root)
     if (run := context.run) and run.number:  # it has ended, and a wrapper had held this write back
         return state.root.run in (0, run.number)
     heeds = context.run is None and context.settings.on_conflict != "fork"

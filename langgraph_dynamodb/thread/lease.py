@@ -89,6 +89,11 @@ def after_renewals(context: Context, head: Head) -> Head:
 
 def note_stored(context: Context, lease: HeldLease, root: Head) -> None:
     lease.until, lease.stored_at = root.lease.until if root.lease else 0, time.monotonic()
+    if root.lease is None:  # the run's last put has given it back
+        fence.held.pop(lease.holder, None)
+        lease.is_given_back = True
+        if lease.renewal:
+            lease.renewal.cancel()
     keep_renewing(context, lease)
 
 
@@ -152,7 +157,7 @@ async def give_back(
     if (renewal := lease.renewal) and renewal is not asyncio.current_task():
         renewal.cancel()
         await asyncio.wait([renewal])
-    if lease.table is None:
+    if lease.table is None or lease.is_given_back:
         return None
     return await change_if_ours(context, lease, lambda root: replace(change(root), lease=None))
 

@@ -426,13 +426,38 @@ def test_the_lease_adds_two_plain_puts_to_a_turn_and_no_transaction(world, wire,
     assert turn("wait") == turn("fork") + Counter(PutItem=2)
 
 
+@pytest.mark.parametrize(("kind", "puts"), [("plain", 1), ("transcript", 1), ("delta", 2)])
+def test_a_last_put_gives_the_lease_back_unless_writes_are_history(saver, wire, kind, puts):
+    say(app := chat(saver, kind), "a", durability="exit")
+    wire.take()
+    say(app, "b", durability="exit")
+    assert sum(call.op == "PutItem" and call.touches("HEAD") for call in wire.take()) == puts
+    assert (said(app), saver.get_thread("t").status) == (dialogue("a", "b"), "idle")
+
+
+def test_a_write_that_lands_after_its_runs_last_put_disturbs_no_successor(world, wire, pool):
+    node, write = Gate(), Gate()
+    first = pool.submit(say, gated_chat(world.saver(), node), "a", durability="async")
+    node.reached()
+    until(lambda: len(world.rows("WRITE")) == 1 and len(world.rows("META")) == 2)
+    wire.inject(faults.before(write), lambda call: call.op == "PutItem" and call.touches("WRITE"))
+    node.open()
+    write.reached()
+    until(lambda: len(world.rows("META")) == 3)
+    second = pool.submit(say, app := chat(world.saver()), "b")
+    until(lambda: second.done() or app.checkpointer.get_thread("t").status == "busy")
+    write.open()
+    assert [len(run.result()["messages"]) for run in (first, second)] == [2, 4]
+    assert said(app) == dialogue("a", "b")
+
+
 @pytest.mark.parametrize("skip", range(2))
 def test_a_lost_reply_neither_locks_a_run_out_nor_strands_its_lease(world, saver, wire, skip):
     say(chat(saver), "a")
     hit = wire.inject(
         faults.lose_reply, lambda c: c.op == "PutItem" and c.touches("HEAD"), skip=skip
     )
-    say(chat(saver), "b")
+    say(chat(saver), "b", durability="sync")
     assert hit
     assert (said(chat(saver)), saver.get_thread("t").status) == (dialogue("a", "b"), "idle")
 

@@ -47,6 +47,7 @@ from ...format.sections import Draft
 from ...format.writes import BREAKPOINT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
+from ...operation.run import HeldLease
 from ...runtime import clock
 from ...thread import fence, lease
 from ...thread.commit import commit
@@ -181,6 +182,8 @@ class _Put:
             old = found.head
             if held and not head.namespace:
                 old, head = lease.after_renewals(context, old), lease.extended(held, head)
+                if self._is_last_of_run(meta, held):
+                    head = replace(head, lease=None, outcome=None, stalls=0, is_finished=True)
             head, for_head = await in_place_of(context, old, head, change.details)
             checks = found.checks(fenced)
             await commit(context, uploads, meta, [*rows, *for_head, *checks])
@@ -189,6 +192,21 @@ class _Put:
                 run.outcome = head.outcome
         if held and not head.namespace:
             lease.note_stored(context, held, head)
+
+    def _is_last_of_run(self, meta: Meta, held: HeldLease) -> bool:
+        """Whether this put can give the lease back, which saves the run's end a round trip.
+
+        The last step's pending writes may land after it. Only a delta channel is read from those.
+        """
+        if (
+            (run := self.context.run) is None
+            or run.loop is None
+            or run.is_unmarked
+            or held.is_block
+        ):
+            return False
+        is_settled = not (meta.needs or run.has_failed_call or run.unfenced or run.breakpoint)
+        return is_settled and self.effect.moves_head and run.loop.is_done_at(self.address.id)
 
     def _describe(self) -> Meta:
         context, draft, found, now = self.context, self.draft, self.found, clock.now()
