@@ -32,18 +32,27 @@ class Meter:
         self._lock = threading.Lock()  # what is billed during a request must be that request's
         self._delay, self._billing = 0.0, True
         self._tally, self._spans = billing.Tally(), list[tuple[float, float]]()
-        self._replies: dict[tuple[str, str, bytes], Response] | None = None
+        self._replies: dict[tuple[str, str, bytes], Response] = {}
+        self._is_rehearsing, self._unrehearsed = False, 0
 
     def configure(self, delay: float, billing: bool) -> None:
         """Each request waits `delay` seconds: a transaction twice that, and S3 five times."""
-        self._delay, self._billing, self._replies = delay, billing, None
+        self._delay, self._billing, self._replies = delay, billing, {}
 
-    def repeat_reads(self) -> None:
-        """Until `configure`, a read gets the reply that it got before, unless a write came since.
+    def rehearse(self) -> None:
+        """Records the replies to reads, until `replay`. Billing must be off."""
+        self._replies, self._is_rehearsing = {}, True
 
-        An `UpdateItem` is not counted as such a write, since it takes the lease beside the reads.
+    def replay(self) -> None:
+        """Each recorded reply answers the same read once, until a transaction is sent.
+
+        Other writes keep the replies, since a run takes its lease while it reads.
         """
-        self._replies = {}
+        self._is_rehearsing, self._unrehearsed = False, 0
+
+    def unrehearsed(self) -> int:
+        """How many reads have reached the emulator since `replay`."""
+        return self._unrehearsed
 
     def take(self) -> Bill:
         """The bill since the last one."""
@@ -74,12 +83,10 @@ class Meter:
         slowness = 5 if name.startswith("S3.") else 2 if name.startswith("Transact") else 1
         time.sleep(self._delay * slowness)
         with self._lock:
-            if self._replies is not None:
-                reply, units = self._repeated(self._replies, environ, raw, name), 0.0
-            elif self._billing and name in rows.OPERATIONS:
+            if self._billing and name in rows.OPERATIONS:
                 reply, units = self._billed(environ, raw, name)
             else:
-                reply, units = self._forward(environ, raw), 0.0
+                reply, units = self._replayed(environ, raw, name), 0.0
             self._tally.add(name, units)
             self._spans.append((start, time.monotonic()))
         return reply(environ, start_response)
@@ -93,14 +100,17 @@ class Meter:
         reply, bill = self._forward(environ, raw), self._app.bill()
         return reply, bill.write_units + bill.read_units
 
-    def _repeated(self, replies: Json, environ: Json, raw: bytes, name: str) -> Response:
+    def _replayed(self, environ: Json, raw: bytes, name: str) -> Response:
+        key = name, environ["RAW_URI"], raw
+        if name == "TransactWriteItems":
+            self._replies.clear()
         if name not in _READS:
-            if name != "UpdateItem":
-                replies.clear()
             return self._forward(environ, raw)
-        if (key := (name, environ["RAW_URI"], raw)) not in replies:
-            replies[key] = self._forward(environ, raw)
-        return replies[key]
+        if self._is_rehearsing:
+            self._replies[key] = self._forward(environ, raw)
+            return self._replies[key]
+        self._unrehearsed += key not in self._replies
+        return self._replies.pop(key, None) or self._forward(environ, raw)
 
 
 class MiniStackMeter(Meter):

@@ -100,7 +100,7 @@ class Rig:
         erase: bool = True,
         **options: Any,
     ) -> None:
-        self.kind, self._server = kind, server
+        self.kind, self.server = kind, server
         self.name, self._session = f"t{secrets.token_hex(12)}", boto3.Session()
         placing = {} if threshold is None else {"threshold_bytes": threshold}
         self._options = {"s3": S3Offload(self.name, endpoint_url=server.url, **placing), **options}
@@ -114,7 +114,7 @@ class Rig:
 
     @property
     def _connection(self) -> dict[str, Any]:
-        return {"session": self._session, "endpoint_url": self._server.url, "boto_config": _PATIENT}
+        return {"session": self._session, "endpoint_url": self.server.url, "boto_config": _PATIENT}
 
     @contextmanager
     def saver(self, **options: Any) -> Iterator[Any]:
@@ -127,23 +127,23 @@ class Rig:
 
             yield AwsSaver(
                 self.name,
-                s3_offload_config={"bucket_name": self.name, "endpoint_url": self._server.url},
+                s3_offload_config={"bucket_name": self.name, "endpoint_url": self.server.url},
                 enable_checkpoint_compression=self.kind == AWS_GZIP,
                 **self._connection,
             )
 
     def configure(self, *, delay: float = 0, billing: bool = True) -> None:
-        self._server.ask("configure", delay, billing)
+        self.server.ask("configure", delay, billing)
 
     def take(self) -> Bill:
         """The bill since the last one."""
-        return self._server.ask("take")
+        return self.server.ask("take")
 
     def stored(self) -> Stored:
-        return self._server.ask("stored", self.name)
+        return self.server.ask("stored", self.name)
 
     def count(self, kind: str) -> int:
-        return self._server.ask("count", self.name, kind)
+        return self.server.ask("count", self.name, kind)
 
     def cold(self, read: Callable[[Any], T], **options: Any) -> tuple[T, Bill]:
         """Calls `read` with a new saver, slowly enough that round trips can be told apart."""

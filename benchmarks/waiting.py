@@ -1,7 +1,7 @@
 """The time that a saver adds to a turn, as its user waits for it. Run these on an idle machine.
 
 The emulator takes tens of milliseconds for one query of a long thread, which would drown the rest.
-So each turn's reads are rehearsed, and the meter repeats those replies until something is written.
+So each turn's reads are rehearsed, and the meter answers the turn itself with those replies.
 The savers take turns, so that noise falls on all alike.
 """
 
@@ -38,22 +38,24 @@ def wait(contest: Contest, past: int = 50, rounds: int = 12) -> None:
         with rig.saver() as saver:
             agents[kind].talk(agents[kind].on(saver), past)
             _store_document(agents[kind], saver, _ELSEWHERE)
-    _leave_out_the_emulators_reads(contest)
+    contest.server.ask("configure", NETWORK, False)
     samples: dict[str, list[Figures]] = defaultdict(list)
     for _ in range(rounds):
         # Twice, because each saver's thread also gains two turns.
-        floor = min(_turn(agents["memory"], memory, memory) for _ in range(2))
+        floor = min(_turn(agents["memory"], memory) for _ in range(2))
         for kind, rig in rigs.items():
+            figures = {}
             with rig.saver() as saver, rig.saver() as other:
-                cold = _turn(agents[kind], saver, other) - floor
-                warm = _turn(agents[kind], saver, saver) - floor
-            samples[kind].append({"has not seen the thread": cold, "ran the last turn": warm})
-    show(f"ms added, median of {rounds}", {kind: _medians(samples[kind]) for kind in rigs})
+                for title, rehearser in (("cold", other), ("warm", saver)):
+                    saver.get_tuple(_ELSEWHERE)
+                    _rehearse(rig, rehearser, thread())
+                    figures[f"{title}: ms added"] = _turn(agents[kind], saver) - floor
+                    figures[f"{title}: reads not rehearsed"] = rig.server.ask("unrehearsed")
+            samples[kind].append(figures)
+    show(f"a turn, median of {rounds}", {kind: _medians(samples[kind]) for kind in rigs})
 
 
-def _turn(agent: Agent, saver: Any, rehearser: Any) -> float:
-    saver.get_tuple(_ELSEWHERE)
-    rehearser.get_tuple(thread())
+def _turn(agent: Agent, saver: Any) -> float:
     app, agent.think = agent.on(saver), _THINK
     return timed(lambda: agent.talk(app))
 
@@ -66,7 +68,7 @@ def cold_start(contest: Contest, rounds: int = 7) -> None:
         ("a thread in the bucket", True, False),
     ):
         rigs = _rigs(contest)
-        _leave_out_the_emulators_reads(contest)
+        contest.server.ask("configure", NETWORK, False)
         samples: dict[str, list[Figures]] = defaultdict(list)
         for number in range(rounds):
             for kind, rig in rigs.items():
@@ -79,7 +81,7 @@ def _first_turn(rig: Rig, thread_id: str, has_bucket: bool, is_new: bool) -> Fig
         with rig.saver() as saver:
             _store_document(Agent(), saver, thread(thread_id))
     with rig.saver() as rehearser:
-        rehearser.get_tuple(thread(thread_id))
+        _rehearse(rig, rehearser, thread(thread_id))
     rig.take()
     given = rig.kind, rig.name, rig.name if has_bucket else "", thread_id, str(_THINK)
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
@@ -87,7 +89,7 @@ def _first_turn(rig: Rig, thread_id: str, has_bucket: bool, is_new: bool) -> Fig
     figures = json.loads(subprocess.check_output([*_NEW_PROCESS, *given], env=environment))
     assert figures.pop("messages") == (2 if is_new else 6)
     assert bool(rig.take().operations["S3.GET"]) is not is_new
-    return figures
+    return figures | {"reads not rehearsed": rig.server.ask("unrehearsed")}
 
 
 def _store_document(agent: Agent, saver: Any, config: Any) -> None:
@@ -102,9 +104,10 @@ def _rigs(contest: Contest) -> dict[str, Rig]:
     return {kind: Rig(contest.server, kind, erase=n == 0) for n, kind in enumerate(kinds)}
 
 
-def _leave_out_the_emulators_reads(contest: Contest) -> None:
-    contest.server.ask("configure", NETWORK, False)
-    contest.server.ask("repeat_reads")
+def _rehearse(rig: Rig, saver: Any, config: Any) -> None:
+    rig.server.ask("rehearse")
+    saver.get_tuple(config)
+    rig.server.ask("replay")
 
 
 def _medians(samples: list[Figures]) -> Figures:

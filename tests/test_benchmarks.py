@@ -43,15 +43,18 @@ def test_the_meter_gives_the_bill_since_it_was_last_asked(metered):
     assert read.dollars == pytest.approx(read.read_units * 0.125e-6)
 
 
-def test_a_rehearsed_read_is_repeated_until_something_is_written(metered):
+def test_a_rehearsed_read_is_answered_once_without_the_emulator(metered):
     meter, saver = metered
-    first = put(saver, thread(), {"n": 1})
-    meter.repeat_reads()
-    assert values(saver, thread()) == {"n": 1}
+    put(saver, thread(), {"n": 1})
+    meter.configure(0, False)
+    meter.rehearse()
+    saver.get_tuple(thread())
+    meter.replay()
     rehearsed = bill(saver)
-    assert values(saver, thread()) == {"n": 1} and bill(saver) == rehearsed
-    put(saver, first, {"n": 2})
-    assert values(saver, thread()) == {"n": 2}
+    assert values(saver, thread()) == {"n": 1}
+    assert (bill(saver), meter.unrehearsed()) == (rehearsed, 0)
+    saver.get_tuple(thread())
+    assert meter.unrehearsed() == (bill(saver) - rehearsed).requests.total() > 0
 
 
 def test_requests_that_overlap_are_one_round_trip():
