@@ -5,7 +5,13 @@ or ended. So if a checkpoint is unchanged after a read, the read saw all of it.
 
 A read of the latest checkpoint saves round trips by guessing which that is, and lets the
 confirmation judge the guess. A process that knows the thread guesses that the head has not moved,
-and is done in one round trip. Any other guesses the greatest id, and is done in two.
+and is done in one round trip. Any other guesses the greatest id, and is done in two: it
+queries that META row, and then asks for the payloads, the writes and the HEAD and CONTROL rows at
+once. If HEAD names another checkpoint, the read starts again from HEAD.
+
+Such a read confirms beside the writes, not after them, if both replies come within a second. If
+that very checkpoint is removed between the two, it can come back with fewer writes. Every other
+read confirms afterwards.
 """
 
 from __future__ import annotations
