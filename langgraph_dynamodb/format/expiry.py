@@ -4,7 +4,6 @@ Invariant: a row depends only on rows that live at least as long, so expiry neve
 
 Time is cut into windows of a fifth of the TTL. The rows that a thread writes in one window share a
 `ttl`, so they may build on each other. The first checkpoint of a new window is rebased instead.
-Pending writes get the next window's `ttl`, since a child that is stored then may need them.
 A `ttl` of `None` means that the row never expires.
 """
 
