@@ -2,6 +2,9 @@
 
 A filter is checked whole before anything is read, and turned into a test of a value. Values are
 compressed and may be encrypted, so DynamoDB cannot apply it for us.
+
+A key with dots names a field inside an object, unless a field has that whole name.
+Comparisons are stricter than `InMemoryStore`'s, which take `True` for 1 and `"10"` for over 9.
 """
 
 from __future__ import annotations

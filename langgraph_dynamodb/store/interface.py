@@ -197,7 +197,8 @@ class DynamoDBStore(Copyable, BaseStore):
         """The items under a prefix that pass `filter`: most similar to `query`, else newest first.
 
         Either way, all that is under the prefix is read. With `order="key"` they come by namespace
-        and key instead, and reading stops at the end of the page.
+        and key instead, and reading stops at the end of the page. `limit` and `offset` count
+        matches. A damaged item is left out with a warning, and the next page may then repeat one.
         """
         op = SearchOp(namespace_prefix, filter, limit, offset, query, self._refreshes(refresh_ttl))
         found: list[SearchItem] = self._batch([op], order)[0]
@@ -223,7 +224,8 @@ class DynamoDBStore(Copyable, BaseStore):
         """Erases every item in this namespace and under it, and gives their number.
 
         No restore or migration brings them back, unless it is told to `revive`. If it raises, run
-        it again to finish. An item that is put meanwhile may stay.
+        it again to finish. An item that is put meanwhile may stay. It takes at least a second, and
+        leaves a digest of the namespace for 30 days, which backups carry to a new table.
         """
         return self._run.call(delete_namespace, self._erasable(prefix))
 
@@ -332,11 +334,13 @@ class DynamoDBStore(Copyable, BaseStore):
     ) -> MigrationReport:
         """Copies another store's items with their times, and embeds them by this store's `index`.
 
-        Items that are here already are left alone, so it can be run again after a crash.
+        Items that are here already are left alone, so it can be run again after a crash. A small
+        row of digests stays for each item, so that one which is deleted here is not copied again.
 
         Args:
             prefix: Only the items under this namespace of `other`.
-            namespace: Gives an item's labels here, from those that `other` reports.
+            namespace: Gives an item's labels here, from those that `other` reports. It replaces
+                the copies that an earlier call made from AWS's store by guessing their labels.
             remove_source: Deletes each item from `other` once it has been read back from here.
             revive: Also copies what was erased here, or was copied once and has gone since.
         """

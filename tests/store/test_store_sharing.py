@@ -67,7 +67,7 @@ def test_the_stores_sweeps_and_erasures_pass_over_threads(world):
 
 
 def test_every_request_stays_within_the_keys_that_a_tenants_policy_allows(world, wire, tmp_path):
-    """The patterns are those in docs/store.md."""
+    """The patterns are those in docs/store-format.md."""
     session, to_s3 = boto3.Session(**emulator.CREDENTIALS), []
     session.events.register("provide-client-params.s3", lambda params, **_: to_s3.append(params))
     world.store(s3=1000)
