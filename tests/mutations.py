@@ -165,7 +165,7 @@ MUTATIONS = {
     ),
     "the fence of a lease": (
         "thread/fence.py",
-        ("        return is_ours(context, state.root)\n", "        return True\n"),
+        ("or is_ours(context, state.root)\n", "or True\n"),
         "thread/test_lease.py::test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write",
     ),
     "the condition on HEAD": (

@@ -89,8 +89,10 @@ class Taking:
         stored, (found, tasks) = await both(
             self._store(state, self._own), both(self._look(), tasks_of(context, last.address))
         )
-        if stored is None or not found.state.has(stored):
-            return found if stored is None else await self._look()
+        if stored is None:  # a row that was read before the put landed would hide our own lease
+            return found if found.state.root.put != state.root.put else await self._look()
+        if not found.state.has(stored):
+            return await self._look()
         taken = replace(found, state=replace(found.state, root=stored), head=stored)
         latest = None if found.is_derived else await _or_none(self._read(taken, tasks))
         await self._begin(taken.state, latest)

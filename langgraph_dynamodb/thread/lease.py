@@ -153,13 +153,17 @@ async def give_back(
     context: Context, lease: HeldLease, change: Callable[[Head], Head] = lambda root: root
 ) -> ThreadState | None:
     """Returns as `change_if_ours` does. If it raises, the lease lapses instead."""
-    fence.held.pop(lease.holder, None)
-    if (renewal := lease.renewal) and renewal is not asyncio.current_task():
-        renewal.cancel()
-        await asyncio.wait([renewal])
-    if lease.table is None or lease.is_given_back:
-        return None
-    return await change_if_ours(context, lease, lambda root: replace(change(root), lease=None))
+    try:
+        if (renewal := lease.renewal) is not asyncio.current_task():  # for which `close` waits
+            fence.held.pop(lease.holder, None)
+            if renewal:
+                renewal.cancel()
+                await asyncio.wait([renewal])
+        if lease.table is None or lease.is_given_back:
+            return None
+        return await change_if_ours(context, lease, lambda root: replace(change(root), lease=None))
+    finally:
+        fence.held.pop(lease.holder, None)
 
 
 async def _renew(context: Context, lease: HeldLease) -> None:

@@ -112,7 +112,7 @@ def test_doctor_and_verify_lead_through_the_recovery(world, cli):
         if entry["Key"].startswith(f"langgraph/{original}/"):
             world.s3.delete_object(Bucket=world.bucket, Key=entry["Key"])
     assert (found := run("verify", "--json").json)["ok"] and found["borrowing"] == []
-    saver = world.saver(owner_key="user", **options)
+    saver = world.saver(owner_key="user", **options).scoped(trusted=True)
     assert values(saver, thread("torn")) == big | {"step": 1}
     assert values(saver, thread("whole")) == big | {"step": 2}
     assert len([*saver.list_threads(owner="ada")]) == 2

@@ -72,7 +72,7 @@ def test_mistakes_are_named(store, cli):
         ("show", "users.ada", "typo"): (1, "no item 'typo'"),
         ("list", "users..ada"): (2, "empty label"),
         ("search", "--query", "tea"): (2, "needs --embed"),
-        ("search", "--filter", 'cups={"$in":[1]}'): (2, "--filter has the unsupported operator"),
+        ("search", "--filter", 'cups={"$nor":[1]}'): (2, "--filter has the unsupported operator"),
         ("delete", "users"): (2, "keys or --all"),
         ("delete", "", "--all"): (2, "Name a namespace"),
     }

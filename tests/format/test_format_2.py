@@ -39,6 +39,7 @@ FORMAT_3 = {
     "disowned",
     "adopted",
     "undo",
+    "owner_key",
 }
 THREADS = {"paused", "slow", "forked", "breakpoint", "titled", "half pruned"}
 

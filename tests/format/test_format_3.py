@@ -60,7 +60,7 @@ def paying(saver, paid):
 
 def test_the_samples_hold_every_new_attribute_and_encode_as_they_were_stored():
     stored = [from_wire(decoded_row(row)) for row in load(TABLE)["rows"]]
-    assert {name for row in stored for name in row} >= {*FORMAT_3, "owner_key", "revived"}
+    assert {name for row in stored for name in row} >= {*FORMAT_3, "revived"}
     # A FENCE row is changed in place, and the cache's rows are the store's under other keys.
     rows = [r for r in stored if r["SK"] != "FENCE" and not r["PK"].startswith("CACHE#")]
     decoded = [(items.decode_stored if items.is_of_store(r) else items.decode)(r) for r in rows]

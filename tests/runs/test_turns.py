@@ -452,8 +452,8 @@ def test_a_write_that_lands_after_its_runs_last_put_disturbs_no_successor(world,
 
 
 @pytest.mark.parametrize("skip", range(2))
-def test_a_lost_reply_neither_locks_a_run_out_nor_strands_its_lease(world, saver, wire, skip):
-    say(chat(saver), "a")
+def test_a_lost_reply_neither_locks_a_run_out_nor_strands_its_lease(world, wire, skip):
+    say(chat(saver := world.saver(wait_seconds=0)), "a")
     hit = wire.inject(
         faults.lose_reply, lambda c: c.op == "PutItem" and c.touches("HEAD"), skip=skip
     )

@@ -79,7 +79,7 @@ KINDS = (
     Kind(Shared, "SHARED#", "in_batch", True, "if_ended", "owner"),
     # These lie in partitions of their own. A MEMBER row follows its thread's root HEAD row.
     Kind(Member, "MEMBER#", "never", False, "never", ""),
-    Kind(Erasure, "ERASURE#", "never", False, "never", "deleted"),
+    Kind(Erasure, "ERASURE#", "never", False, "never", "deleted owner_key"),
 )  # fmt: skip
 _BY_TYPE = {kind.row: kind for kind in KINDS}
 

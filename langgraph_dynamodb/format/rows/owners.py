@@ -116,7 +116,11 @@ class Erasure:
         return erasure_key(self.key_prefix, self.owner)
 
     def attributes(self) -> Item:
-        return {"format": 2, "deleted": self.at, "owner_key": self.owner_key}
+        return {
+            "format": 3 if self.owner_key else 2,
+            "deleted": self.at,
+            "owner_key": self.owner_key,
+        }
 
     @classmethod
     def decode(cls, read: Reader, owner: str) -> Erasure:
