@@ -1,8 +1,7 @@
 """Rows as DynamoDB items, and back.
 
 Invariant: an item decodes to the row that was encoded, or raises. The checksum covers the keys and
-every attribute except `ttl`, `visible_until` and `pruned`, which are changed in place, and an
-ERASURE row's `owner_key`.
+every attribute except `ttl`, `visible_until` and `pruned`, which are changed in place.
 """
 
 from __future__ import annotations

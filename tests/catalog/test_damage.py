@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from langgraph_dynamodb import CorruptDataError
+from langgraph_dynamodb.operation import retry
 from tests.support.graphs import chat, dialogue, encrypted, said, say, thread
 
 pytestmark = pytest.mark.one_transport
@@ -16,7 +17,11 @@ def saver(world, request):
 
 
 @pytest.fixture(params=["HEAD", "META", "LABELS", "CONTROL", "another key"], autouse=True)
-def threads(world, saver, request):
+def threads(world, saver, request, monkeypatch):
+    monkeypatch.setattr(
+        retry, "_PAUSES", (0, 0)
+    )  # this damage does not pass, however long one waits
+
     def turn(one, name, text):
         say(
             chat(one),
