@@ -25,7 +25,7 @@ SMALL_STATE = 4096  # bytes: this may compress into one billed KB, so that a pat
 _WHAT = "The checkpoint"
 _ONE_UNIT_BYTES = 800  # a blob of this size fits, with the rest of its row, in one billed KB
 _SHORT_CHAIN_BYTES = 16 * 1024  # a chain of this size is cheap to fetch, whatever its keyframe
-_LARGE_STATE = 256 * 1024
+_LARGE_STATE = 128 * 1024
 _MOST_PATCHES = 4096
 # The effort of a replay is counted in bytes moved. A decoded byte counts for more than a moved one,
 # because it is also held in memory.
@@ -93,7 +93,8 @@ def encode(sealer: Sealer, sections: Sections, parent: tuple[State, Chain] | Non
     if patch.inserted > 0.9 * size:
         return keyframe()
     # A keyframe that only shortens the chain holds what grew step by step. A small one compresses
-    # best, and is read with the fewest units, in one piece. Later ones refer to a large one.
+    # best, and is read with the fewest units, in one piece. Later ones refer to a large one,
+    # so each holds only what is new, and stays in the table, which answers sooner than the bucket.
     shortening = replace(sealer, makes_values=size >= _LARGE_STATE)
     if chain.depth >= _MOST_PATCHES or effort > _REPLAY_LIMIT * max(size, _SHORT_CHAIN_BYTES):
         return keyframe(shortening)
