@@ -40,7 +40,13 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(items):
     # The longest tests start first, so that no worker ends long after the others.
     items.sort(key=lambda item: item.path.parent.name != "soak")
+    seen = set()
     for item in items:
+        if item.get_closest_marker("sampled"):
+            test = item.function, item.callspec.params.get("transport")
+            if test in seen:
+                item.add_marker("exhaustive")
+            seen.add(test)
         for emulator in {"moto", "ministack"} - {TEST_ON}:
             if item.get_closest_marker(emulator):
                 item.add_marker(pytest.mark.skip(f"runs only with TEST_ON={emulator}"))

@@ -13,6 +13,7 @@ def left(world):
     return world.dynamodb.list_tables()["TableNames"] + world.s3.list_buckets()["Buckets"]
 
 
+@pytest.mark.exhaustive
 def test_it_measures_and_tests_in_one_table_which_it_removes_and_touches_no_other(
     world, wire, monkeypatch, capfd
 ):

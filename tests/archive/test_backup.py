@@ -163,6 +163,7 @@ def test_a_write_that_only_its_checkpoint_announces_is_within_the_margin(indexed
 
 
 @pytest.mark.parametrize("lost", ["PAYLOAD", "WRITE", "META", "object"])
+@pytest.mark.sampled
 def test_a_thread_damaged_in_the_table_keeps_its_last_good_copy(world, folder, lost, monkeypatch):
     monkeypatch.setattr("langgraph_dynamodb.operation.retry._PAUSES", ())
     saver = world.saver(s3=2000)

@@ -27,6 +27,7 @@ def records(folder):
         (runs.taken_over, "idle", "idle", ["hi", *dialogue("next")]),
     ],
 )
+@pytest.mark.sampled
 def test_a_thread_is_restored_free_and_no_worker_resumes_it(
     world, saver, folder, clock, leave, status, restored_status, conversation
 ):
@@ -68,6 +69,7 @@ def test_a_late_write_of_a_run_that_lost_its_lease_is_in_no_backup(world, saver,
 
 @pytest.mark.parametrize("index", [None, "recent"])
 @pytest.mark.parametrize("text", ["hi", "pay"])
+@pytest.mark.sampled
 def test_a_lease_does_not_make_the_next_backup_copy_the_thread(world, folder, index, text):
     saver = world.saver(index_name=index, owner_key="user_id", ttl_seconds=3600).scoped(
         trusted=True

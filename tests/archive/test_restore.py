@@ -32,6 +32,7 @@ def failures(operation, *args, **options):
 
 @once
 @pytest.mark.parametrize(("kind", "secret"), [*((kind, False) for kind in KINDS), ("delta", True)])
+@pytest.mark.sampled
 def test_a_paused_conversation_finishes_after_its_table_and_bucket_are_lost(
     world, folder, kind, secret
 ):
@@ -166,6 +167,7 @@ SPOILS = {
 
 
 @once
+@pytest.mark.sampled
 def test_a_damaged_thread_is_reported_restores_nothing_and_is_mended_by_a_backup(
     world, saver, elsewhere, archive, small_parts
 ):

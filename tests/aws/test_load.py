@@ -66,6 +66,7 @@ def test_the_emulator_refuses_a_second_transaction_that_checks_the_same_row(worl
     assert limits.refusals["conflicts"] and len(world.rows("META")) == 2
 
 
+@pytest.mark.exhaustive
 def test_a_lease_is_renewed_while_its_holders_checks_queue(world, saver, wire, limits, pool):
     inner = StateGraph(Results).add_node("one", lambda _: {"results": [1]}).add_edge(START, "one")
     limits.transaction_seconds, limits.units_per_second = 0.05, None
@@ -122,6 +123,7 @@ def test_a_stale_index_delays_a_listing_and_never_falsifies_it(world):
 
 @pytest.mark.parametrize("late", ["META", "PAYLOAD"])
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
+@pytest.mark.sampled
 def test_a_reader_waits_for_the_rest_of_a_stalled_transaction(
     world, saver, wire, monkeypatch, late, warm
 ):

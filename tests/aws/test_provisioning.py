@@ -137,6 +137,7 @@ def index_is(**state):
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("status", ["CREATING", "UPDATING"])
+@pytest.mark.sampled
 def test_during_a_long_backfill_all_else_is_set_up_and_the_error_says_so(
     world, wire, monkeypatch, status
 ):

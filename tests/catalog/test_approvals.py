@@ -118,6 +118,7 @@ def test_an_interrupt_in_a_task_is_listed_once(saver):
 @pytest.mark.one_transport
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("where", ["before", "after", "in a subgraph", "async"])
+@pytest.mark.sampled
 async def test_a_static_breakpoint_is_in_the_inbox(saver, durability, where):
     stops = (
         {"interrupt_after": ["a", "b", "c"]}

@@ -102,6 +102,7 @@ def test_a_config_that_came_back_does_not_outvote_who_is_signed_in(saver, signed
 
 
 @pytest.mark.parametrize("owner", ["ada", 7, uuid.UUID(int=7)])
+@pytest.mark.sampled
 async def test_the_configs_that_come_back_carry_the_owner(saver, owner):
     app, config = chat(saver, "delta"), thread(user_id=owner)
     for text in "ab":
@@ -345,6 +346,7 @@ async def outcome_of(result):
 
 
 @pytest.mark.parametrize("index_name", [None, "recent"])
+@pytest.mark.sampled
 async def test_no_method_of_another_owners_view_reaches_a_thread(world, tmp_path, index_name):
     saver = world.saver(owner_key="user_id", index_name=index_name)
     say(chat(saver, "delta"), "pay", ADA | {"metadata": {"run_id": "ada's run"}})

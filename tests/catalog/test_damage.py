@@ -40,6 +40,7 @@ def threads(world, saver, request, monkeypatch):
             world.put_row(row | {"sum": {"B": b"12345678"}})
 
 
+@pytest.mark.sampled
 def test_listings_show_the_others(saver, caplog):
     for options in ({}, {"owner": "ada"}, {"status": "idle"}, {"labels": {"archived": None}}):
         assert "good" in [found.thread_id for found in saver.list_threads(**options)]
@@ -48,11 +49,13 @@ def test_listings_show_the_others(saver, caplog):
     assert names.count("good") == 6
 
 
+@pytest.mark.sampled
 def test_another_thread_is_rolled_back(saver):
     saver.delete_for_runs(["good b"])
     assert said(chat(saver), thread("good", user_id="ada")) == dialogue("a")
 
 
+@pytest.mark.sampled
 def test_a_prune_and_a_migration_go_on_to_the_others(saver):
     moved = saver.scoped(key_prefix="moved")
     with suppress(CorruptDataError):
@@ -63,6 +66,7 @@ def test_a_prune_and_a_migration_go_on_to_the_others(saver):
     assert said(chat(moved), thread("good", user_id="ada")) == dialogue("a", "b")
 
 
+@pytest.mark.sampled
 def test_the_owner_is_erased(world, saver):
     assert saver.delete_owner("ada") == 2
     assert world.rows("META") == world.rows("MEMBER") == []

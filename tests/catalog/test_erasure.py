@@ -45,6 +45,7 @@ def saver(world):
 
 
 @pytest.mark.parametrize("index_name", [None, "recent"])
+@pytest.mark.sampled
 def test_nothing_of_an_owner_is_left_after_the_next_backup(world, clock, tmp_path, index_name):
     saver = world.saver(owner_key="user_id", s3=1000, index_name=index_name).scoped(trusted=True)
     fill(world.saver(owner_key="user_id", ttl_seconds=10), "expired", ADA)
@@ -94,6 +95,7 @@ def test_it_finishes_a_deletion_that_was_killed(world, saver, tmp_path):
 
 
 @pytest.mark.parametrize("skip", range(1, 5))
+@pytest.mark.sampled
 def test_a_run_in_flight_leaves_nothing(world, saver, wire, tmp_path, skip):
     fill(saver, "t", ADA)
     erase = faults.before(lambda: world.saver(s3=1000).delete_owner(ADA))
@@ -106,6 +108,7 @@ def test_a_run_in_flight_leaves_nothing(world, saver, wire, tmp_path, skip):
 
 @pytest.mark.parametrize("kind", ["plain", "delta"])
 @pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.sampled
 def test_a_first_run_that_has_stored_nothing_yet_leaves_nothing(
     world, saver, tmp_path, kind, pauses
 ):
@@ -125,6 +128,7 @@ def test_a_first_run_that_has_stored_nothing_yet_leaves_nothing(
 
 @pytest.mark.parametrize("has_labels", [False, True])
 @pytest.mark.parametrize("reads", ["that thread", "more than the cache holds"])
+@pytest.mark.sampled
 def test_a_first_run_stores_nothing_whatever_the_process_reads_meanwhile(
     world, saver, tmp_path, has_labels, reads
 ):
@@ -167,6 +171,7 @@ async def test_a_backup_of_one_owner_holds_only_their_threads(world, saver, tmp_
 @pytest.mark.parametrize(
     "way", ["fallback", "migrate_from", "restore", "restore of an unowned copy"]
 )
+@pytest.mark.sampled
 def test_nothing_from_before_an_erasure_arrives_however_late(world, clock, tmp_path, way):
     old = world.saver(key_prefix="old", owner_key=None if "unowned" in way else "user_id")
     for name, owner in (("t", ADA), ("bob's", "bob")):

@@ -193,6 +193,7 @@ def test_a_node_gives_a_title_to_a_thread_whose_id_is_used_again(saver):
 @pytest.mark.one_transport
 class TestItsOwnTtl:
     @pytest.mark.parametrize("kind", KINDS)
+    @pytest.mark.sampled
     def test_none_keeps_an_idle_thread_and_holds_in_every_process(self, world, clock, kind):
         saver, other = (world.saver(ttl_seconds=100) for _ in range(2))
         say(chat(other, kind), "hi")

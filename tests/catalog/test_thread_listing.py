@@ -34,6 +34,7 @@ async def test_each_thread_comes_once_most_recently_active_first(saver, wire):
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.sampled
 def test_the_inbox_holds_exactly_the_threads_that_wait(saver, durability):
     app = chat(saver)
     for name in ("answered", "moved on", "deleted", "waiting"):
@@ -92,6 +93,7 @@ def paged(world, saver, size, between=lambda: None, **options):
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("options", [{}, {"owner": "ada"}, {"interrupted": True}])
+@pytest.mark.sampled
 def test_paging_shows_each_thread_once(world, saver, options):
     for name in "abcdeab":
         say(chat(saver), "pay", thread(name, user_id="ada"))

@@ -82,6 +82,7 @@ def test_every_rows_ttl_is_within_one_and_a_half_ttls(world, clock):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("s3", [None, 2000])
+@pytest.mark.sampled
 def test_a_busy_thread_outlives_many_ttls_and_an_idle_one_goes_entirely(world, sweeper, kind, s3):
     def app():
         return chat(world.saver(ttl_seconds=TTL, s3=s3, serde=encrypted()), kind)
@@ -100,6 +101,7 @@ def test_a_busy_thread_outlives_many_ttls_and_an_idle_one_goes_entirely(world, s
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_an_approval_can_wait_until_the_last_moment(world, sweeper, kind):
     paid = []
 
@@ -118,6 +120,7 @@ def test_an_approval_can_wait_until_the_last_moment(world, sweeper, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_subgraphs_and_forks_outlive_their_ancestors(world, sweeper, kind):
     saver = world.saver(ttl_seconds=TTL)
     say(chat(saver, kind), "a", thread("forked"))
@@ -134,6 +137,7 @@ def test_subgraphs_and_forks_outlive_their_ancestors(world, sweeper, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_changing_the_ttl_breaks_no_thread(world, sweeper, kind):
     world.saver(ttl_seconds=TTL, s3=300)
     settings = [None, TTL, 3 * TTL, TTL, None]
@@ -161,6 +165,7 @@ def test_a_write_to_a_checkpoint_with_no_ttl_has_none(world, sweeper):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_step_that_outlasts_its_history_raises_unless_it_needs_none(world, sweeper, wire, kind):
     app = chat(world.saver(ttl_seconds=TTL, on_conflict="fork"), kind)  # a lease would expire too
     say(app, "a")
@@ -196,6 +201,7 @@ def interview(saver, kind, depth):
     ("kind", "depth", "durability"),
     [("plain", 2, "async"), ("delta", 0, "async"), ("delta", 1, "exit"), ("transcript", 1, "sync")],
 )
+@pytest.mark.sampled
 def test_a_conversation_inside_one_step_outlives_many_ttls(world, sweeper, kind, depth, durability):
     def app():
         return interview(world.saver(ttl_seconds=TTL, s3=0), kind, depth)

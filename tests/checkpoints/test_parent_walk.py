@@ -74,6 +74,7 @@ async def test_a_hidden_walk_raises_if_its_checkpoint_is_pruned_before_it_begins
 
 @pytest.mark.parametrize("keep_last", [1, 4])
 @pytest.mark.parametrize("snapshot_frequency", [3, 1000])
+@pytest.mark.sampled
 async def test_a_delta_channel_is_whole_after_a_prune(world, saver, keep_last, snapshot_frequency):
     for text in "abcd":
         say(wrapped(saver, snapshot_frequency=snapshot_frequency), text)

@@ -75,6 +75,7 @@ def nearly_expired(world, wait, fresh):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_subgraph_that_is_not_called_remembers_while_its_thread_is_in_use(wait, fresh, kind):
     tell(saver := fresh(), "a", kind)
     for _ in range(4):

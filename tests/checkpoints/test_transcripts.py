@@ -64,6 +64,7 @@ RULES = {
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.sampled
 def test_each_rule_has_the_outcome_that_it_has_in_memory(world, saver, rule):
     results = []
     for writer, reader in [(memory := InMemorySaver(), memory), (saver, world.saver())]:

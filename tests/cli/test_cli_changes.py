@@ -47,6 +47,7 @@ def changes_in(result):
 
 
 @pytest.mark.parametrize("kind", CHANNELS)
+@pytest.mark.sampled
 def test_messages_are_added_edited_and_removed(saver, cli, kind):
     run_steps(
         saver,

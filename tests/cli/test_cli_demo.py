@@ -2,6 +2,7 @@ import os
 import re
 
 
+@pytest.mark.exhaustive
 def test_the_demo_outlives_a_killed_worker_with_no_aws_settings(run, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
         monkeypatch.delenv(name, raising=False)

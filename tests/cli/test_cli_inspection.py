@@ -17,6 +17,7 @@ def ids(result):
 
 
 @pytest.mark.parametrize("index", [None, "recent"])
+@pytest.mark.sampled
 def test_threads_lists_the_newest_first_and_the_inbox(world, cli, index):
     saver, options = world.saver(index_name=index), ["--index", index] if index else []
     put(saver, thread("a"), metadata={"user": "ada", "tier": 3})

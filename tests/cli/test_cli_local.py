@@ -62,6 +62,7 @@ def contents(url):
     }
 
 
+@pytest.mark.exhaustive
 def test_all_that_was_acknowledged_is_there_after_a_kill(data, run):
     options = {"index_name": "recent", "ttl_seconds": 3600}
     with command(data) as url, connect(DynamoDBSaver, url, **options) as saver:

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.one_transport
 
 
 @pytest.mark.parametrize("prefix", ["", "acme2"])
+@pytest.mark.sampled
 def test_a_key_prefix_that_has_nothing_is_refused_if_others_have_something(
     world, cli, tmp_path, prefix
 ):

@@ -49,6 +49,7 @@ def test_threads_warns_of_labels_that_it_cannot_filter_without_the_key(world, cl
 
 
 @pytest.mark.parametrize("lost", ["LABELS", "MEMBER"])
+@pytest.mark.sampled
 def test_verify_finds_a_lost_row_and_update_mends_it(world, saver, cli, lost):
     saver.update_thread("t", owner="ada")
     world.delete_row(world.rows(lost)[0])

@@ -19,6 +19,7 @@ def test_it_asks_and_then_changes_the_key_and_the_ttl(world, cli, with_key, monk
 
 
 @pytest.mark.parametrize("lost", ["HEAD", "META"])
+@pytest.mark.sampled
 def test_verify_finds_a_lost_head(world, saver, cli, lost):
     say(chat(saver), "a")
     world.delete_row(world.rows(lost)[-1])

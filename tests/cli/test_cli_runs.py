@@ -16,6 +16,7 @@ pytestmark = pytest.mark.one_transport
 
 
 @pytest.mark.parametrize("index", [None, "recent"])
+@pytest.mark.sampled
 def test_threads_shows_each_status_and_filters_by_it(world, cli, clock, index):
     saver, options = world.saver(index_name=index), ["--index", index] if index else []
     say(chat(saver), "hi", thread("is-idle"))
@@ -87,6 +88,7 @@ def test_cancel_tells_a_thread_that_has_only_a_lease_from_an_unknown_one(world, 
 @pytest.mark.parametrize(
     "leave", [runs.leased, runs.only_leased, runs.stalled, runs.taken_over, runs.cancelled]
 )
+@pytest.mark.sampled
 def test_verify_finds_no_fault_and_its_repair_changes_nothing(world, cli, clock, leave):
     leave(world, "t", clock)
     rows = world.rows()

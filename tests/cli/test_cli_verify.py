@@ -57,6 +57,7 @@ def test_sound_threads_have_no_damage_and_no_leaks(world, wire, cli):
     assert not WRITES & {call.op for call in wire.take()}
 
 
+@pytest.mark.exhaustive
 def test_each_kind_of_damage_is_found_in_one_run(world, cli):
     saver = world.saver(s3=10_000)
 

@@ -51,6 +51,7 @@ def changed(state, rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled
 def test_any_sequence_of_states_and_forks_reads_back_exactly_cold_or_warm(world, seed):
     options = [{}, {"s3": 2000, "serde": encrypted()}, {"cache_bytes": 15_000}][seed]
     rng, savers = random.Random(seed), [world.saver(**options) for _ in range(2)]
@@ -68,6 +69,7 @@ def test_any_sequence_of_states_and_forks_reads_back_exactly_cold_or_warm(world,
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.sampled
 def test_a_chain_never_costs_much_more_to_fetch_than_its_state(seed):
     rng, codec = random.Random(seed), Codec(JsonPlusSerializer())
     state, before, patches = {"a": [noise(60_000)]}, None, []
@@ -99,6 +101,7 @@ def test_a_channel_that_is_set_once_is_stored_once(world):
 
 @pytest.mark.parametrize("serde", [None, encrypted()], ids=["clear", "encrypted"])
 @pytest.mark.parametrize("change", ["append", "trim", "edit"])
+@pytest.mark.sampled
 def test_a_step_costs_about_what_it_changed(world, change, serde):
     messages = [HumanMessage(noise(500, n).hex(), id=str(n)) for n in range(120)]
     record = {str(n): noise(1000, n) for n in range(100)}

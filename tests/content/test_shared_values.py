@@ -52,6 +52,7 @@ def assert_sound(saver, name="t"):
 
 @pytest.mark.parametrize("s3", [None, True])
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.sampled
 def test_a_value_is_stored_once_however_it_travels_and_whoever_runs(world, s3, durability):
     world.saver(s3=True)
     given = {"files": {"a": KEPT, "b": SECRET}, "asks": False}
@@ -252,6 +253,7 @@ def test_with_encryption_equal_values_have_nothing_in_common(world):
 
 @once
 @pytest.mark.parametrize("lost", ["PART", "SHARED"])
+@pytest.mark.sampled
 def test_a_lost_value_raises_and_does_not_replace_a_backup(world, saver, tmp_path, lost):
     stored = put(saver, thread(), {"a": KEPT})
     world.delete_row(world.rows(lost)[0])

@@ -63,6 +63,7 @@ def bob(url):
         yield person
 
 
+@pytest.mark.exhaustive
 def test_the_sidebar_searches_titles_and_hides_archived_threads(ada, bob):
     def titles(**params):
         return [one["title"] for one in ada.get("/threads", params=params).json()["threads"]]

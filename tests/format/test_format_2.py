@@ -61,6 +61,7 @@ def test_the_samples_hold_every_kind_and_attribute_and_encode_as_they_were_store
 
 
 @pytest.mark.parametrize("source", ["table", "archive"])
+@pytest.mark.sampled
 def test_the_threads_of_format_2_open_and_go_on(world, saver, clock, tmp_path, source):
     if source == "table":
         fill_table(world, TABLE)

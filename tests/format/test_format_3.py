@@ -68,6 +68,7 @@ def test_the_samples_hold_every_new_attribute_and_encode_as_they_were_stored():
 
 
 @pytest.mark.parametrize("source", ["table", "archive"])
+@pytest.mark.sampled
 def test_the_threads_of_format_3_open_and_go_on(world, saver, tmp_path, source):
     if source == "table":
         fill_table(world, TABLE)

@@ -109,6 +109,7 @@ def test_a_row_with_a_right_checksum_and_wrong_contents_gives_our_error():
 
 
 @pytest.mark.parametrize("codec", [CODEC, Codec.of(encrypted())], ids=["clear", "encrypted"])
+@pytest.mark.sampled
 def test_a_damaged_chain_is_refused_or_unchanged(codec):
     old = {"a": ("bytes", noise(3000) + b"text " * 600), "b": ("bytes", b"gone")}
     new = {"a": ("bytes", old["a"][1][:2000] + b"edited" + old["a"][1][2100:] + b"more")}

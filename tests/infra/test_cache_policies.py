@@ -10,6 +10,7 @@ from tests.support.world import new_world
 
 
 @pytest.mark.parametrize("stack", ["full", "bare"], indirect=True)
+@pytest.mark.sampled
 def test_the_application_may_use_the_cache_without_setup(stack):
     stack.world.wire.take()
     run_cache(stack.cache())

@@ -123,6 +123,7 @@ def test_the_operator_policy_fits_those_methods_with_setup_doctor_verify_and_bac
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("index", [None, "recent"])
+@pytest.mark.sampled
 def test_a_role_that_only_reads_gets_states_and_listings(world, wire, clock, index):
     world.saver(index_name=index)
     runs.taken_over(world, "idle", clock)

@@ -21,6 +21,7 @@ def refused(stack, role):
 
 
 @pytest.mark.parametrize("stack", ["full", "bare"], indirect=True)
+@pytest.mark.sampled
 def test_the_application_may_use_the_store_without_setup(stack):
     stack.world.wire.take()
     store = stack.store()

@@ -64,6 +64,7 @@ def tell(app, text, config=None, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 async def test_a_branch_reads_as_its_checkpoint_did_and_goes_its_own_way(world, kind):
     saver = world.saver(s3=300, serde=encrypted())
     app = chat(saver, kind)

@@ -29,6 +29,7 @@ def contents(saver, config):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 async def test_a_copy_is_whole_and_outlives_its_source(world, kind):
     def saver():
         return world.saver(s3=300, serde=encrypted())

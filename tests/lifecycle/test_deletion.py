@@ -58,6 +58,7 @@ def test_leaked_uploads_go_too_and_other_threads_stay(world, wire, impatient):
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize("deleter", ["same saver", "another"])
 @pytest.mark.parametrize("then", ["more steps", "an interrupt", "a subgraph"])
+@pytest.mark.sampled
 def test_a_run_in_flight_cannot_bring_the_thread_back(world, durability, deleter, then):
     saver = world.saver(s3=0)
     steps(note, saver=saver).invoke({"log": []}, thread())

@@ -32,6 +32,7 @@ def often(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_the_last_checkpoints_are_always_there_and_their_number_is_bounded(world, often, kind):
     texts = [f"turn {n}" for n in range(6)]
     for number, text in enumerate(texts, 1):
@@ -70,6 +71,7 @@ def family(saver):
 
 
 @pytest.mark.parametrize("pruned_before", [False, True])
+@pytest.mark.sampled
 def test_finished_calls_go_and_paused_or_remembering_subgraphs_stay(world, saver, pruned_before):
     app = family(saver)
     app.invoke({"log": ["hi"]}, thread())

@@ -41,6 +41,7 @@ def run(name):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("keep", "s3"), [(None, None), (4, 300)])
+@pytest.mark.sampled
 def test_what_is_kept_is_unchanged_and_a_paused_run_resumes(world, kind, keep, s3):
     paid = []
 
@@ -64,6 +65,7 @@ def test_what_is_kept_is_unchanged_and_a_paused_run_resumes(world, kind, keep, s
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 async def test_a_subgraphs_state_survives(world, kind):
     for text in "ab":
         await nested(world.saver(), kind).ainvoke({"log": [text]}, thread())
@@ -125,6 +127,7 @@ def test_without_the_key_nothing_is_pruned(world):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_it_is_safe_beside_a_running_graph(world, kind):
     app, pruner, texts = chat(world.saver(), kind), world.saver(), [str(n) for n in range(10)]
     app.update_state(thread(), {"document": noise(5000)}, as_node="answer")
@@ -175,6 +178,7 @@ def test_writes_that_wait_for_their_checkpoint_are_left_alone(world, saver):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 async def test_deleting_a_run_keeps_the_state_of_later_ones(world, kind):
     app = chat(world.saver(s3=300), kind)
     app.update_state(thread(), {"document": noise(5000)}, as_node="answer")

@@ -96,6 +96,7 @@ def test_a_rewrite_killed_at_each_write_loses_nothing(world, clock):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 async def test_it_turns_expiry_off_and_encryption_on(world, clock, kind):
     app = chat(world.saver(s3=2000, ttl_seconds=100), kind)
     app.invoke({"messages": [HumanMessage("a")], "document": noise(3000)}, thread())
@@ -117,6 +118,7 @@ async def test_it_turns_expiry_off_and_encryption_on(world, clock, kind):
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_saver_with_no_ttl_leaves_each_lifetime_as_it_was(world, clock, kind):
     app = chat(world.saver(s3=2000, ttl_seconds=10 * 86_400), kind)
     app.invoke({"messages": [HumanMessage("a")], "document": noise(3000)}, thread())
@@ -150,6 +152,7 @@ class Pickles:
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_it_moves_to_another_serializer(world, saver, kind):
     old = world.saver(serde=Pickles())
     for text in ("a", "b", "pay"):

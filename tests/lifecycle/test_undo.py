@@ -41,6 +41,7 @@ GRAPHS = {
 @pytest.mark.one_transport
 @pytest.mark.parametrize("durability", ["async", "exit"])
 @pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.sampled
 def test_an_answer_is_taken_back(saver, wire, graph, durability):
     (app := GRAPHS[graph](saver)).invoke({}, run("asks"))
     before = everything(saver)
@@ -58,6 +59,7 @@ def test_an_answer_is_taken_back(saver, wire, graph, durability):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_turn_is_taken_back(saver, kind):
     say(app := chat(saver, kind), "a", run("first"))
     before = everything(saver)
@@ -70,6 +72,7 @@ def test_a_turn_is_taken_back(saver, kind):
 
 @pytest.mark.one_transport
 @pytest.mark.parametrize("stood", ["stopped", "error", "at a breakpoint"])
+@pytest.mark.sampled
 def test_the_earlier_status_comes_back(saver, stood):
     stops = {"interrupt_before": ["b"]} if stood == "at a breakpoint" else {}
     stream = steps(saver, logs("a"), lambda _: 1 / 0, **stops).stream({}, run("first"))

@@ -51,6 +51,7 @@ def begin(old, kind="plain", paid=None):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_history_namespaces_and_writes_arrive_as_they_were(world, kind):
     old, done = begin(InMemorySaver(), kind), []
     nested(old, kind).invoke({"log": ["a"]}, thread("nested"))
@@ -87,6 +88,7 @@ async def test_from_a_saver_that_lives_on_the_callers_loop(world):
 
 @pytest.mark.parametrize("way", ["migrate_from", "fallback"])
 @pytest.mark.parametrize("table", ["the same", "another"])
+@pytest.mark.sampled
 def test_a_conversation_paused_on_awss_saver_finishes_on_ours(world, way, table):
     old_table, paid = world.table + ("" if table == "the same" else "-aws"), []
     old = aws_saver(world, old_table)
@@ -217,6 +219,7 @@ def test_strict_mode_moves_the_graphs_own_types_as_they_are(world):
     assert values(saver, thread()) == {"order": Order(3)}
 
 
+@pytest.mark.exhaustive
 def test_many_threads_move_at_once_from_a_saver_of_this_kind(world):
     old, names = world.saver("old-table"), range(40)
     for name in names:

@@ -67,6 +67,7 @@ def test_a_forgotten_run_still_renews_its_checkpoint(world, clock, as_subgraph):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_process_that_remembers_nothing_loses_nothing(world, kind):
     with remembering(0):
         saver = world.saver(ttl_seconds=1000, on_conflict="raise")

@@ -25,6 +25,7 @@ def asked(saver, name="t"):
 
 @pytest.mark.parametrize("how", ["bare", "by id"])
 @pytest.mark.parametrize("ending", ["drained", "error"])
+@pytest.mark.sampled
 def test_resuming_a_run_that_was_cut_short_does_not_approve_the_next_question(saver, how, ending):
     paid, control, calls = [], RunControl(), itertools.count()
 

@@ -69,6 +69,7 @@ def dies_in(world, clock, app, given, config=ADA):
     clock.advance(30)
 
 
+@pytest.mark.sampled
 def test_a_worker_killed_between_an_approval_and_its_payment(world, wire, clock, listing_saver):
     saver, paid = listing_saver, []
     (app := steps(saver, pays(5, paid))).invoke({}, ADA)
@@ -127,6 +128,7 @@ def test_with_the_index_finding_stalled_threads_reads_no_other(world, wire, cloc
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.sampled
 def test_a_drained_run_is_stalled_and_free(listing_saver, durability):
     control = RunControl()
     app = steps(listing_saver, logs("a", control.request_drain), logs("b"))
@@ -177,6 +179,7 @@ def test_a_run_under_exit_that_dies_leaves_the_thread_as_it_was(world, wire, clo
 
 @pytest.mark.parametrize("durability", ["async", "sync", "exit"])
 @pytest.mark.parametrize("where", ["this process", "another"])
+@pytest.mark.sampled
 def test_cancel_frees_the_thread_at_once_and_stops_the_run(
     world, saver, pool, monkeypatch, durability, where
 ):

@@ -33,6 +33,7 @@ def zombie(pool, clock):
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_late_result_enters_no_history(world, saver, zombie, tmp_path, kind, durability):
     say(app := gated_chat(saver, kind=kind), "a")
     wake = zombie(
@@ -105,6 +106,7 @@ def test_a_late_question_is_not_returned(world, saver, zombie):
 @pytest.mark.parametrize("kind", ["plain", "delta"])
 @pytest.mark.parametrize("frozen_at", ["before the call", "inside the call"])
 @pytest.mark.parametrize("wakes", ["before its successor's call", "after it"])
+@pytest.mark.sampled
 def test_a_late_subgraph_put_enters_no_memory(world, saver, zombie, pool, kind, frozen_at, wakes):
     def outer(saver, before=lambda: None, inside=lambda: None):
         inner = gated_chat(True, inside, kind)

@@ -32,6 +32,7 @@ def message(text):
 
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_second_message_waits_for_the_first(world, wire, pool, kind, durability):
     gate = Gate()
     first = pool.submit(say, gated_chat(world.saver(), gate, kind), "a", durability=durability)
@@ -104,6 +105,7 @@ def test_fork_takes_no_lease_and_heeds_none(world, saver, wire):
 
 @pytest.mark.parametrize("on_conflict", ["wait", "raise", "fork"])
 @pytest.mark.parametrize("how", ["pruned", "mistyped"])
+@pytest.mark.sampled
 def test_a_run_or_an_edit_from_a_checkpoint_that_is_not_stored_is_refused(world, on_conflict, how):
     app = chat(saver := world.saver(on_conflict=on_conflict))
     say(app, "a")
@@ -120,6 +122,7 @@ def test_a_run_or_an_edit_from_a_checkpoint_that_is_not_stored_is_refused(world,
 
 @pytest.mark.parametrize("second", ["click", "message", "click by id", "answer by id"])
 @pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.sampled
 def test_a_run_that_waited_does_not_touch_a_question_that_it_never_saw(
     world, wire, pool, second, durability
 ):

@@ -27,6 +27,7 @@ def ids(found):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_turn_from_a_host_with_a_slow_clock_is_the_latest(world, saver, kind, tmp_path, caplog):
     say(chat(saver, kind), "a")
     with clock_off_by(-60):
@@ -148,6 +149,7 @@ def turns_after_a_fast_clock(saver, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_prune_keeps_the_last_checkpoints_whatever_their_ids(world, saver, kind):
     turns_after_a_fast_clock(saver, kind)
 
@@ -168,6 +170,7 @@ def test_a_prune_follows_the_last_checkpoints_past_its_first_page(saver):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_rollback_finds_its_way_past_a_run_that_was_deleted_before(world, saver, kind):
     turns_after_a_fast_clock(saver, kind)
 

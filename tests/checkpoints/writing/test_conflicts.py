@@ -40,6 +40,7 @@ def overtaken(saver, rival):
 
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_every_turn_that_returned_is_in_the_thread(world, kind, durability):
     winner = chat(world.saver(), kind)
     say(winner, "a")
@@ -132,6 +133,7 @@ def test_another_word_is_refused(world):
 
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled
 def test_a_fork_from_a_pruned_checkpoint_does_not_replace_the_thread(world, kind, durability):
     saver = world.saver()
     app = chat(saver, kind)

@@ -23,6 +23,7 @@ TRANSACT = "TransactWriteItems"
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.sampled
 def test_a_run_pauses_on_one_saver_and_resumes_on_another(world, kind, durability):
     paid = []
     first = chat(world.saver(), kind, paid=paid)

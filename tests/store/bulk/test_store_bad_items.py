@@ -40,6 +40,7 @@ def test_the_rest_are_embedded_again(world, spoiled):
     assert sorted(keys(store.search(ADA, query="a"))) == ["a", "c"]
 
 
+@pytest.mark.sampled
 def test_the_rest_are_migrated_and_removed(world, spoiled):
     new = world.store(key_prefix="new")
     with pytest.raises(InvalidInputError, match="item 'bad'"):

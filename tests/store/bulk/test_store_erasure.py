@@ -51,6 +51,7 @@ def test_what_was_erased_stays_erased_until_it_is_revived(store, bring):
 
 
 @pytest.mark.parametrize("has_fence", [False, True])
+@pytest.mark.sampled
 def test_an_erasure_that_comes_just_before_the_write_keeps_the_items_out(
     world, store, wire, bring, has_fence
 ):
