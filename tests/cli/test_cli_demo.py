@@ -1,6 +1,8 @@
 import os
 import re
 
+import pytest
+
 
 @pytest.mark.exhaustive
 def test_the_demo_outlives_a_killed_worker_with_no_aws_settings(run, monkeypatch):
