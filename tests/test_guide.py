@@ -163,6 +163,27 @@ def test_a_stopped_run_keeps_its_message_and_can_be_continued(ada, go_on, by):
     assert last_line(ada, f"{path}/continue")["thread"]["messages"] == ["a", "You said: a"]
 
 
+def test_a_message_does_not_drop_a_question_that_came_while_it_was_on_its_way(chat, ada):
+    stale = chat.saver.get_thread((path := begin(ada)).rpartition("/")[2])
+    send(ada, path, "pay Acme")
+    chat.app.dependency_overrides[chat.existing] = lambda: stale
+    assert ada.post(f"{path}/messages", json={"text": "hi"}).status_code == 409
+    chat.app.dependency_overrides.clear()
+    assert ada.get(path).json()["questions"] == ["Really pay Acme?"]
+
+
+def test_a_payment_that_was_stopped_is_made_once_and_no_message_abandons_it(chat, ada, go_on):
+    asked = send(ada, path := begin(ada), "pay Acme")
+    click = {"approved": True, "version": asked["version"]}
+    with ada.stream("POST", f"{path}/decision", json=click) as reply:
+        next(reply.iter_lines())
+    until(lambda: ada.get(path).json()["status"] in ("stopped", "error"))
+    go_on.set()
+    assert ada.post(f"{path}/messages", json={"text": "hi"}).status_code == 409
+    assert last_line(ada, f"{path}/continue")["thread"]["messages"] == ["pay Acme", "Paid."]
+    assert [*chat.payments.values()] == ["pay Acme"]
+
+
 def test_a_failure_is_a_status_before_the_stream_and_its_last_line_afterwards(chat, ada, wire):
     path = begin(ada)
     wire.inject(refuse("AccessDeniedException"), "TransactWriteItems", times=100)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..errors import damaged
 from ..format import payloads
@@ -44,8 +45,7 @@ async def _caught_up(context: Context, meta: Meta) -> State | None:
         before = context.cache.states.get((meta.thread, put))
     if before is None or depth >= meta.chain.depth:
         return None
-    rows = {row.put: row for row in await context.table.all(Payload, meta.chain_span(depth + 1))}
-    path = _path_to(meta, rows, depth + 1)
+    path = _path_to(meta, await _rows_of(context, meta, depth + 1), depth + 1)
     if not path or path[0].patches != put:
         return None
     contents = await sharing.read_all(context, path)
@@ -54,6 +54,11 @@ async def _caught_up(context: Context, meta: Meta) -> State | None:
     if put != meta.parent_put:  # a parent may be wanted again, by a sibling or a rewrite
         context.cache.states.drop((meta.thread, put))
     return state
+
+
+async def _rows_of(context: Context, meta: Meta, from_depth: int = 0) -> dict[str, Payload]:
+    pages = await each(partial(context.table.all, Payload), meta.chain_spans(from_depth))
+    return {row.put: row for page in pages for row in page}
 
 
 def _path_to(meta: Meta, rows: Mapping[str, Payload], from_depth: int = 0) -> list[Payload]:
@@ -119,8 +124,8 @@ class Chains:
                 self._rows[chain_of(meta)][row.put] = row
 
     async def _query(self, meta: Meta) -> None:
-        for row in await self._context.table.all(Payload, meta.chain_span()):
-            self._rows[chain_of(meta)][row.put] = row
+        rows = await _rows_of(self._context, meta)
+        self._rows[chain_of(meta)] |= rows
 
     def _blobs_of(self, meta: Meta) -> list[Remote]:
         """Those that its META row names, so that they can be fetched beside its chain."""

@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_dynamodb.format import payloads
 from langgraph_dynamodb.format.codec import Codec
-from langgraph_dynamodb.format.rows import Chain
+from langgraph_dynamodb.format.rows import Chain, meta
 from langgraph_dynamodb.format.sharing import splices
 from langgraph_dynamodb.format.sharing.sealer import Sealer
 from tests.support.graphs import chat, encrypted, noise, put, thread, values
@@ -145,3 +145,15 @@ def test_a_process_with_an_older_state_fetches_only_what_came_since(world, wire,
     assert values(ours, thread()) == {"log": [*log, "later", 4]}
     lows = [text for call in wire.take() for text in re.findall(r"#(\d{4})#\W", str(call.body))]
     assert lows == (["0005"] if other_does == "goes on" else ["0005", "0000"])
+
+
+def test_a_long_chain_is_fetched_in_spans_at_once(world, wire, monkeypatch):
+    monkeypatch.setattr(meta, "_PAGE_BYTES", 4000)
+    saver, config, log = world.saver(), thread(), [noise(15_000)]
+    for number in range(10):
+        log.append(noise(1000, number))
+        config = put(saver, config, {"log": log})
+    wire.take()
+    assert values(world.saver(), thread()) == {"log": log}
+    queries = [call for call in wire.take() if call.touches("PAYLOAD")]
+    assert len(queries) > 2 and not any("ExclusiveStartKey" in call.body for call in queries)

@@ -29,6 +29,7 @@ from .payload import payload_key
 
 # The shared values of a chain. Each is named in every META row, and each object takes a request.
 _MOST_VALUES, _MOST_OBJECTS = 24, 16
+_PAGE_BYTES = 800_000  # of the 1 MB at which a query stops, since rows differ in size
 _SMALL_ADDITION = 32  # the last place is only for an addition of more than this part of the chain
 
 
@@ -118,9 +119,14 @@ class Meta:
         objects = sum(use.folder is not None for use in self.uses)
         return len(self.uses) >= _MOST_VALUES or objects >= _MOST_OBJECTS
 
-    def chain_span(self, from_depth: int = 0) -> Span:
-        stem = "PAYLOAD", str(self.generation), self.chain.id, f"{from_depth:04d}"
-        return self.thread.span(*stem)._replace(high=self.payload_key.sort)
+    def chain_spans(self, from_depth: int = 0) -> list[Span]:
+        """The chain's rows up to this checkpoint's, in spans of about one page each."""
+        chain, stem = self.chain, ("PAYLOAD", str(self.generation), self.chain.id)
+        rows_per_page = max(1, _PAGE_BYTES * chain.depth // max(1, chain.weight - chain.keyframe))
+        depths = range(from_depth, max(chain.depth, from_depth + 1), rows_per_page)
+        lows = [self.thread.span(*stem, f"{depth:04d}").low for depth in depths]
+        ends = zip(lows, [*lows[1:], self.payload_key.sort], strict=True)
+        return [Span(self.thread.partition, low, high) for low, high in ends]
 
     def attributes(self) -> Item:
         # Checkpoints with ids that hold no time may share a tick, so the id breaks the tie.
