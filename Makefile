@@ -4,6 +4,9 @@ BIN := .venv/bin
 # Tests start many processes, and without this each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
+# One more than there are cores, since many tests spend a while waiting.
+WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+
 # The tests that most changes would break.
 QUICK := tests/test_conformance.py tests/test_bad_input.py tests/test_mutations.py \
 	tests/format/test_format_1.py tests/checkpoints/test_get.py tests/checkpoints/writing/test_put.py \
@@ -18,7 +21,7 @@ chat: .venv/demo
 	@$(BIN)/python examples/chat_service.py
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto -k "not aioboto3 and not exhaustive"
+	$(BIN)/pytest -q -n $(WORKERS) -k "not aioboto3 and not exhaustive"
 
 test-aioboto3: .venv/dev
 	$(BIN)/pytest -q -n auto -k "aioboto3 and not exhaustive"

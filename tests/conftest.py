@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import time
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from langgraph_dynamodb.aws import client, provisioning
+from langgraph_dynamodb.thread import lease
 from tests.support import contract, shortcuts
 from tests.support.world import ELSEWHERE, TEST_ON, new_world
 
@@ -84,6 +86,12 @@ def pool():
 def impatient(monkeypatch):
     """Shortens the retry budget, for faults that never end."""
     monkeypatch.setattr(client, "BUDGET_SECONDS", 0.3)
+
+
+@pytest.fixture
+def frozen(monkeypatch):
+    """No lease is renewed between puts, as if every worker were frozen inside its node."""
+    monkeypatch.setattr(lease, "_renew", lambda *_: asyncio.sleep(0))
 
 
 class Clock:

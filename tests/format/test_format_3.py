@@ -24,7 +24,7 @@ from langgraph_dynamodb.format import items
 from tests.format.samples import decoded_row, fill_table, load, write_archive
 from tests.format.test_format_2 import FORMAT_3
 from tests.support.gates import Log, logs, pays, steps
-from tests.support.graphs import chat, encrypted, noise, said, say, thread, values
+from tests.support.graphs import chat, encrypted, noise, put, said, thread, values
 from tests.support.items import contents
 
 pytestmark = pytest.mark.one_transport
@@ -112,7 +112,8 @@ def test_the_dead_run_is_rolled_back(world, saver):
 @pytest.mark.parametrize("source", ["table", "archive"])
 def test_what_was_erased_stays_out_and_the_stores_items_open(world, saver, clock, tmp_path, source):
     clock.now, old_store = WRITTEN_AT - 1000, world.store(key_prefix="old")
-    say(chat(old := world.saver(key_prefix="old")), "a", thread("earlier", user_id="bob"))
+    # LangGraph's own ids would hold the true time, and not the clock's.
+    put(old := world.saver(key_prefix="old"), thread("earlier", user_id="bob"), {"n": 1}, id="c1")
     old_store.put(("users", "bob"), "earlier", {"text": "golf"})
     clock.now, store = WRITTEN_AT + 100, world.store(s3=True, serde=encrypted())
     if source == "table":

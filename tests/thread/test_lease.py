@@ -53,7 +53,7 @@ def test_it_renews_itself(world, saver, wire, clock):
 
 
 @pytest.mark.parametrize("rival", ["same saver", "another"])
-def test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write(world, saver, clock, rival):
+def test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write(world, saver, clock, frozen, rival):
     other = saver if rival == "same saver" else world.saver()
     elsewhere = contextvars.Context()
     with saver.lease("t"):
@@ -70,7 +70,9 @@ def test_a_holder_whose_lease_lapsed_and_was_taken_cannot_write(world, saver, cl
     assert (len(world.rows("META")), world.rows("WRITE")) == (2, [])
 
 
-async def test_the_fence_reaches_a_thread_that_has_no_copy_of_the_context(world, saver, clock):
+async def test_the_fence_reaches_a_thread_that_has_no_copy_of_the_context(
+    world, saver, clock, frozen
+):
     async with saver.alease("t"):
         clock.advance(31)
         with world.saver().lease("t"), pytest.raises(ThreadBusyError):
