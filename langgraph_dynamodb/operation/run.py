@@ -97,6 +97,7 @@ class Run:
 
     # What it has done.
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
+    writing: set[asyncio.Task[Any]] = field(default_factory=set)  # those with pending writes
     deferred: list[tuple[Any, ...]] = field(default_factory=list)  # an edit's pending writes
     sent_tasks: set[str] = field(default_factory=set)  # those whose writes it has been given
     has_written: bool = False

@@ -266,7 +266,7 @@ class Episodes:
         """A run is waiting already when the holder is cancelled, or its lease lapses."""
         job, fate = self.next_job(one), self.dice.choice(["cancelled", "frozen", "dead"])
         holder = self.start(one, job, self.free_host(), freezes_at=self.some_point())
-        if not holder.freezes():
+        if not self.freezes_with_lease(one, holder):
             return self.expect_return(one, job, holder)
         self.accept(one, self.look(one))
         assert one.status in ("busy", None), one
@@ -335,10 +335,17 @@ class Episodes:
             host.behind = 0
             return self.expect_return(one, job, worker)
         worker = self.start(one, job, self.free_host(), freezes_at=self.some_point())
-        if not worker.freezes():
+        if not self.freezes_with_lease(one, worker):
             return self.expect_return(one, job, worker)
         self.take_lease_away(one, fate)
         return Loser(worker, job, fate)
+
+    def freezes_with_lease(self, one, worker):
+        """A run whose last put has given the lease back has nothing to lose, and is let go on."""
+        if worker.freezes() and self.look(one).status != "idle":
+            return True
+        worker.host.thaw()
+        return False
 
     def take_lease_away(self, one, fate):
         if fate == "cancelled":

@@ -96,6 +96,9 @@ async def put(
     passed = context.known(parent).tasks.get(BREAKPOINT) if parent and is_edit else None
     if may_stop or (passed and passed.waiting):
         # First, or a worker that died in between would be resumed past the breakpoint.
+        # But a subgraph's finished tasks come before that, or it would seem to wait too early.
+        if caller and context.run and (others := context.run.writing - {asyncio.current_task()}):
+            await asyncio.wait(others)
         await note_breakpoint(context, caller or address)
 
     async def attempt(skip_cache: bool) -> None:

@@ -76,6 +76,9 @@ async def put_writes(
     if run := context.run:
         run.begin_write()
         run.sent_tasks.add(task)
+        if call := asyncio.current_task():
+            run.writing.add(call)
+            call.add_done_callback(run.writing.discard)
     entries = await asyncio.to_thread(writes.serialize, context.codec, listed, path)
     asks = any(entry.channel == INTERRUPT for entry in entries)
     if run:

@@ -82,7 +82,10 @@ def test_it_answers_as_exact_search_does_at_every_depth_without_reading_all_vect
             wire.take()
             found = [i.dict() for i in store.search(deep[:depth], query="tea", **options)]
             assert found == expected
-            assert sent(wire) == {"SearchVectors" if depth <= 4 else "Query", "BatchGetItem"}
+            # An exact search fetches no embedding that it has cached.
+            is_first = depth <= 4 or options == {"limit": 3}
+            fetches = {"BatchGetItem"} if is_first else set()
+            assert sent(wire) == {"SearchVectors" if depth <= 4 else "Query", *fetches}
 
 
 def test_what_the_first_hundred_hits_cannot_answer_is_searched_exactly(store, wire):
