@@ -9,11 +9,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from ..checkpoints.arguments import locate
-from ..checkpoints.tuples import assemble, note_read, read_tuple
+from ..checkpoints.tuples import note_read, read_tuple
 from ..checkpoints.writing import conflicts
 from ..checkpoints.writing.put_writes import note_breakpoint
 from ..checkpoints.writing.renewal import renew
-from ..errors import CorruptDataError, ThreadChangedError, ThreadDeletedError, brief
+from ..errors import ThreadChangedError, ThreadDeletedError, brief
 from ..format.keys import Address, Thread, owner_digest
 from ..format.writes import BREAKPOINT
 from ..operation.context import Context
@@ -91,11 +91,8 @@ async def _read(
         await sight.require_no_new_question(context, run, root, tasks, is_fork=bool(named))
     if latest := taking.latest:
         note_read(context, latest.meta, latest.writes)
-        try:
-            return await assemble(context, latest.meta, latest.writes, latest.loaded)
-        except CorruptDataError:
-            pass  # it may be a race, and a read of its own will tell
-    elif taking.has_read:
+        return latest.loaded
+    if taking.has_read:
         return None
     return await read_tuple(context, thread, namespace, named)
 

@@ -16,11 +16,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from langgraph.checkpoint.base import CheckpointTuple
+
 from ..checkpoints.confirmation import Current
+from ..checkpoints.tuples import assemble
 from ..content.chains import state_of
-from ..errors import CorruptDataError
-from ..format.payloads import State
-from ..format.rows import Earlier, Head, Write
+from ..format.rows import Earlier, Head, Meta, Write
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
 from ..operation.run import HeldLease, Run
@@ -37,6 +38,7 @@ from .end import end_run
 from .questions import FirstSight
 
 T = TypeVar("T")
+Latest = list[Current[CheckpointTuple]]  # empty if the thread has no checkpoint
 
 
 class Taking:
@@ -49,7 +51,7 @@ class Taking:
         if run.kind == "edit" and run.found:
             self._edited = replace(run.found, generation=run.generation)
         self.first_sight: FirstSight | None = None
-        self.latest: Current[State] | None = None  # if it could be read beside the lease
+        self.latest: Current[CheckpointTuple] | None = None  # if it could be read beside the lease
         self.has_read = False
 
     async def take(self) -> None:
@@ -86,17 +88,20 @@ class Taking:
             return await self._look()
         if not state.root.names(last):
             return await self._look()
-        stored, (found, tasks) = await both(
-            self._store(state, self._own), both(self._look(), tasks_of(context, last.address))
-        )
+        stored, (found, latest) = await both(self._store(state, self._own), self._reread(last))
         if stored is None:  # a row that was read before the put landed would hide our own lease
             return found if found.state.root.put != state.root.put else await self._look()
         if not found.state.has(stored):
             return await self._look()
-        taken = replace(found, state=replace(found.state, root=stored), head=stored)
-        latest = None if found.is_derived else await _or_none(self._read(taken, tasks))
-        await self._begin(taken.state, latest)
+        await self._begin(replace(found.state, root=stored), latest)
         return None
+
+    async def _reread(self, last: Meta) -> tuple[heads.Namespace, Latest | None]:
+        """The stored row, and the checkpoint `last` if that is still the latest."""
+        found, tasks = await both(self._look(), tasks_of(self._context, last.address))
+        if found.is_derived or not found.head.names(last):
+            return found, None
+        return found, await _or_none(self._read(found, tasks)) or None
 
     def _usable_block(self, state: ThreadState) -> HeldLease | None:
         context, root = self._context, state.root
@@ -139,7 +144,7 @@ class Taking:
             return False
         is_clean = _is_clean(replace(state.root, lease=None) if held.is_block else state.root)
         if is_clean and self._reads_latest:
-            stored, latest = await both(self._store(state, held), _or_none(self._read(found)))
+            latest, stored = await both(_or_none(self._read(found)), self._store(state, held))
         else:
             stored, latest = await self._store(state, held), None
         if stored:
@@ -184,10 +189,8 @@ class Taking:
         fence.held.pop(self._own.holder, None)
         run.lease, run.number, self._own.table = None, 0, None
 
-    async def _read(
-        self, found: heads.Namespace, tasks: list[Write] | None = None
-    ) -> list[Current[State]]:
-        """The latest checkpoint in a list, which is empty if there is none."""
+    async def _read(self, found: heads.Namespace, tasks: list[Write] | None = None) -> Latest:
+        """It deserializes too, so that this work is done while the lease's write is under way."""
         context = self._context
         if (meta := await heads.latest(context, found)) is None:
             return []
@@ -195,9 +198,9 @@ class Taking:
             tasks, state = await both(tasks_of(context, meta.address), state_of(context, meta))
         else:
             state = await state_of(context, meta)
-        return [Current(meta, tasks, state)]
+        return [Current(meta, tasks, await assemble(context, meta, tasks, state))]
 
-    async def _begin(self, state: ThreadState, latest: list[Current[State]] | None = None) -> None:
+    async def _begin(self, state: ThreadState, latest: Latest | None = None) -> None:
         context, run = self._context, self._run
         context.cache.note_head(state.root)  # a read beside the put may have cached the old row
         if run.lease:
@@ -213,8 +216,11 @@ def _is_clean(root: Head) -> bool:
 
 
 async def _or_none(reading: Awaitable[T]) -> T | None:
-    """What looks like damage may be a race. The read is made again once the lease is held."""
+    """A failure may be a race, and must not cut the lease's write short.
+
+    The read is made again once the lease is held, and raises then if it still fails.
+    """
     try:
         return await reading
-    except (CorruptDataError, Stale):
+    except Exception:
         return None

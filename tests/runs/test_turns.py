@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 
@@ -463,6 +464,29 @@ def test_a_lost_reply_neither_locks_a_run_out_nor_strands_its_lease(world, wire,
     say(chat(saver), "b", durability="sync")
     assert hit
     assert (said(chat(saver)), saver.get_thread("t").status) == (dialogue("a", "b"), "idle")
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_state_that_fails_to_load_while_the_lease_is_taken_strands_no_lease(
+    world, wire, pool, is_warm
+):
+    refused = []
+
+    class Refusing(JsonPlusSerializer):
+        def loads_typed(self, data):
+            refused.append(data)
+            raise LookupError("The class has been renamed.")
+
+    saver, lease = world.saver(serde=Refusing()), Gate()
+    say(chat(saver if is_warm else world.saver()), "a")
+    wire.inject(faults.before(lease), lambda call: call.op == "PutItem" and call.touches("HEAD"))
+    second = pool.submit(say, chat(saver), "b")
+    lease.reached()
+    until(lambda: refused)
+    lease.open()
+    assert "cannot load" in str(second.exception())
+    say(app := chat(world.saver(wait_seconds=0)), "c")
+    assert said(app) == dialogue("a", "c")
 
 
 @pytest.mark.parametrize("seconds", [-1, "1", None, float("nan"), True])
