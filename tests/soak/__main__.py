@@ -3,8 +3,9 @@
 import argparse
 import os
 import time
+import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
 
 from tests.soak import share
@@ -30,6 +31,9 @@ def main():
         ]
         work = options.store_operations / count, options.store_kills / count
         shares += [pool.submit(share.run_store, *work, options.seed + n) for n in range(count)]
+        for one in as_completed(shares):
+            if error := one.exception():
+                traceback.print_exception(error)  # at once, though the other shares run on
         tally = sum((one.result() for one in shares), Counter())
     for name, number in sorted(tally.items()):
         print(f"{number:>9,}  {name}")

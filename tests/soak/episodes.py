@@ -65,6 +65,7 @@ class Episodes:
         self.impatient = self.fleet.new_host(1, on_conflict="raise")
         self.conversations = [Conversation(kind) for kind in KINDS]
         self.texts, self.late, self.hits, self.taken = itertools.count(), [], [], []
+        self.deaths = Counter()  # by checkpoint, with those that an open question hides
         self.catalogue = chaos.catalogue(self.late)
         stack.callback(self.fleet.release_all)
 
@@ -273,6 +274,7 @@ class Episodes:
         waiter = self.start(one, other := job if job.answers else self.message(), self.free_host())
         until(lambda: waiter.requests["GetItem"] > 1 or waiter.has_ended)
         self.take_lease_away(one, fate)
+        self.deaths[one.view.checkpoint] += fate != "cancelled"
         self.tally.update(["runs that waited", f"runs that were {fate}"])
         is_answered = job.answers and one.view.question != job.answers
         if waiter.join().error and (is_answered or one.view.question):
@@ -386,20 +388,24 @@ class Episodes:
         view, whole = now.view, before.after(job)[0]
         assert begins_with(view.committed, before.committed), (view, before)
         assert all(line[:2] in whole or line in before.lines for line in view.lines), (view, before)
-        at_work = [STATUS_AFTER[loser.fate]]
+        at_work, has_stayed = [STATUS_AFTER[loser.fate]], view.checkpoint == before.checkpoint
+        self.deaths[view.checkpoint] += loser.fate in ("frozen", "dead", "cut off")
         if view.question or not view.unfinished:
             allowed = ["interrupted" if view.question else view.checkpoint and "idle"]
         elif loser.fate == "cut off":
             allowed = [*at_work, "stalled", one.status]
-        elif view == before and (job.text or job.durability == "exit"):  # it has stored nothing
+        elif (view == before and job.text) or (has_stayed and job.durability == "exit"):
             allowed = at_work if one.status == "stalled" else [one.status]
         else:
             allowed = at_work
         assert now.status in allowed, (allowed, now, one)
         assert bool(now.stalls) == (now.status == "stalled"), now
         if now.status == "stalled" and loser.fate != "cut off":
-            most = 1 + (one.stalls or 0) * (view.checkpoint == before.checkpoint)
-            assert now.stalls in (most, 1 if loser.worker.has_stored else most), (now, one)
+            most = 1 + (one.stalls or 0) * has_stayed
+            if has_stayed and one.status == "interrupted":  # a status that shows no stalls
+                assert now.stalls <= self.deaths[view.checkpoint], (now, one)
+            else:
+                assert now.stalls in (most, 1 if loser.worker.has_stored else most), (now, one)
         self.accept(one, now)
 
     def finish(self, loser):

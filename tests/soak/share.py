@@ -1,7 +1,6 @@
 """One process's share of the soak."""
 
 import logging
-import traceback
 from collections import Counter
 
 import tests.conftest  # noqa: F401  (dummy credentials)
@@ -11,17 +10,11 @@ from tests.soak import conversations, episodes, kills, machine, store_kills, sto
 def run(operations, least_kills, from_seed):
     logging.getLogger("langgraph_dynamodb").setLevel(logging.ERROR)
     tally = machine.tally
-    try:
-        tally["kills"], tally["killed runs that ended undisturbed"] = kills.run(
-            least_kills, from_seed
-        )
-        while tally["operations"] < operations:
-            machine.run(examples=8, steps=150, from_seed=(from_seed := from_seed + 1))
-            conversations.run(steps=100, from_seed=from_seed)
-            print(f"seed {from_seed}: {tally['operations']:,} operations so far", flush=True)
-    except BaseException:
-        traceback.print_exc()  # at once, though the other shares run on
-        raise
+    tally["kills"], tally["killed runs that ended undisturbed"] = kills.run(least_kills, from_seed)
+    while tally["operations"] < operations:
+        machine.run(examples=8, steps=150, from_seed=(from_seed := from_seed + 1))
+        conversations.run(steps=100, from_seed=from_seed)
+        print(f"seed {from_seed}: {tally['operations']:,} operations so far", flush=True)
     return tally
 
 
