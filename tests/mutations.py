@@ -151,7 +151,12 @@ MUTATIONS = {
     "the renewal of a paused checkpoint": (
         "checkpoints/writing/put_writes.py",
         ("if halts and not address.namespace:", "if False:"),
-        "checkpoints/test_expiry.py::test_a_conversation_inside_one_step_outlives_many_ttls",
+        "checkpoints/test_expiry.py::test_a_question_at_the_end_of_a_slow_step_waits_a_whole_ttl",
+    ),
+    "the renewal of a checkpoint that is resumed": (
+        "runs/start.py",
+        ("await renew(replace(context, lease=run.lease), address)", "pass"),
+        "checkpoints/test_expiry.py::test_a_retry_at_the_last_moment_finds_its_subgraph_where_it_stopped",
     ),
     "the rebase before a prune": (
         "lifecycle/relink.py",

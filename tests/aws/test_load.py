@@ -48,7 +48,11 @@ async def test_a_thousand_parallel_tasks_finish_with_few_retries(world, saver, l
     assert limits.refusals.total() < 250
 
 
-async def test_parallel_subgraphs_do_not_conflict_on_the_row_that_they_all_check(saver, limits):
+@pytest.mark.parametrize("on_conflict", ["wait", "fork"])  # they check the lease, or CONTROL
+async def test_parallel_subgraphs_do_not_conflict_on_the_row_that_they_all_check(
+    world, limits, on_conflict
+):
+    saver = world.saver(on_conflict=on_conflict)
     inner = StateGraph(Results).add_node("one", lambda _: {"results": [1]}).add_edge(START, "one")
     limits.transaction_seconds, limits.units_per_second = 0.005, None
     state = await fan_out(saver, 30, inner.compile()).ainvoke({"results": []}, thread())

@@ -108,10 +108,13 @@ def test_a_run_in_flight_leaves_nothing(world, saver, wire, tmp_path, skip):
 
 @pytest.mark.parametrize("kind", ["plain", "delta"])
 @pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.parametrize("on_conflict", ["wait", "fork"])  # with a lease, and with none
 @pytest.mark.sampled
 def test_a_first_run_that_has_stored_nothing_yet_leaves_nothing(
-    world, saver, tmp_path, kind, pauses
+    world, tmp_path, kind, pauses, on_conflict
 ):
+    saver = world.saver(owner_key="user_id", s3=1000, on_conflict=on_conflict).scoped(trusted=True)
+
     def erase(_):
         assert world.saver(s3=1000).delete_owner(ADA) == 1
         return interrupt(ADA) if pauses else {"messages": [AIMessage(ADA)]}

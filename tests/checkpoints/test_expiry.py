@@ -276,6 +276,19 @@ def test_a_paused_subgraph_lasts_as_long_as_the_root_that_was_renewed(world, swe
     assert state["log"] == ["pay=no", "name=Ann", "news=yes"]
 
 
+def test_a_question_at_the_end_of_a_slow_step_waits_a_whole_ttl(world, sweeper):
+    delays = [0.5 * TTL]
+
+    def node(state):
+        sweeper.advance(delays.pop() if delays else 0)
+        return asking("pay")(state)
+
+    app = sequence(node, checkpointer=world.saver(ttl_seconds=TTL))
+    app.invoke({"log": []}, thread(), durability="sync")
+    sweeper.advance(TTL - 1)
+    assert app.invoke(Command(resume="yes"), thread())["log"] == ["pay=yes"]
+
+
 def test_a_subgraph_that_pauses_at_breakpoints_keeps_its_root_alive(world, sweeper):
     inner = sequence(*[lambda _: {"log": ["x"]}] * 4, interrupt_before="*")
     app = sequence(inner, checkpointer=world.saver(ttl_seconds=TTL))

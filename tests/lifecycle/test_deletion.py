@@ -58,9 +58,12 @@ def test_leaked_uploads_go_too_and_other_threads_stay(world, wire, impatient):
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize("deleter", ["same saver", "another"])
 @pytest.mark.parametrize("then", ["more steps", "an interrupt", "a subgraph"])
+@pytest.mark.parametrize("on_conflict", ["wait", "fork"])  # with a lease, and with none
 @pytest.mark.sampled
-def test_a_run_in_flight_cannot_bring_the_thread_back(world, durability, deleter, then):
-    saver = world.saver(s3=0)
+def test_a_run_in_flight_cannot_bring_the_thread_back(
+    world, durability, deleter, then, on_conflict
+):
+    saver = world.saver(s3=0, on_conflict=on_conflict)
     steps(note, saver=saver).invoke({"log": []}, thread())
 
     def delete(state):

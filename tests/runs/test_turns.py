@@ -115,6 +115,9 @@ def test_a_run_or_an_edit_from_a_checkpoint_that_is_not_stored_is_refused(world,
     saver.prune(["t"])
     before = saver.get_thread("t")
     with pytest.raises(ThreadChangedError, match="may have been pruned"):
+        say(gated_chat(saver, heard=(heard := [])), "edited", config, durability="exit")
+    assert heard == []
+    with pytest.raises(ThreadChangedError, match="may have been pruned"):
         say(app, "edited", config)
     with pytest.raises(ThreadChangedError, match="may have been pruned"):
         app.update_state(config, message("edited"))

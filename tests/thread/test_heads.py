@@ -90,10 +90,11 @@ def test_bare_puts_of_unrelated_checkpoints_go_by_the_greatest_id(world, saver):
 
 
 @pytest.mark.parametrize("swept", [False, True])
-def test_a_thread_whose_head_expired_reads_as_empty(world, saver, clock, swept):
+@pytest.mark.parametrize("seconds", [5, 86_400])  # a lease keeps HEAD for a while by itself
+def test_a_thread_whose_head_expired_reads_as_empty(world, saver, clock, swept, seconds):
     say(chat(saver), "a")
     say(chat(world.saver(ttl_seconds=1)), "b")
-    clock.advance(5)
+    clock.advance(seconds)
     if swept:
         world.sweep_rows()
 
