@@ -115,12 +115,13 @@ class Client:
         """
         backoff, outage = backoff or self.backoff(), self.traffic.outages[service]
         connection = nullcontext() if self.is_urgent else self.traffic.connections[service]
-        in_doubt, signatures = False, 0
+        pace, in_doubt, signatures = self.traffic.pace, False, 0
         while True:
-            if not self.is_urgent:
-                pace = self.traffic.pace
+            if is_paced := not self.is_urgent and pace.slows(operation, parameters):
                 backoff.extend(await pace.wait(operation, parameters, lambda: outage.is_down))
             async with connection:
+                if not (is_paced or self.is_urgent) and pace.slows(operation, parameters):
+                    continue  # its partition was first throttled while it queued
                 error = outage.reason_not_to_send(
                     is_overdue=backoff.is_spent, is_cleanup=self.is_hurried
                 )

@@ -52,6 +52,10 @@ class Pace:
         for key in estimates.keys() & self._throttled.keys():
             self._throttled[key].charge(estimates[key] * max(consumed / estimates.total() - 1, 0))
 
+    def slows(self, operation: str, request: Json) -> bool:
+        keys = _write_units(operation, request) if self._throttled else ()
+        return any(key in self._throttled for key in keys)
+
     async def wait(self, operation: str, request: Json, is_futile: Callable[[], bool]) -> float:
         """Returns when the request may be sent, with the seconds that it waited."""
         if not self._throttled:

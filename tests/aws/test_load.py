@@ -38,14 +38,14 @@ def fan_out(saver, width, node):
 @pytest.mark.parametrize("leased", [False, True], ids=["free", "leased"])
 async def test_a_thousand_parallel_tasks_finish_with_few_retries(world, saver, limits, leased):
     async def work(task):
-        return {"results": [(task["n"], noise(1100, task["n"]))]}
+        return {"results": [(task["n"], noise(3100, task["n"]))]}
 
     async with saver.alease("t", ttl_seconds=2) if leased else nullcontext():
         await fan_out(saver, 1000, work).ainvoke({"results": []}, thread())
 
     assert sorted(n for n, _ in values(world.saver(), thread())["results"]) == [*range(1000)]
     assert len(world.rows("WRITE")) == 1001
-    assert limits.refusals.total() < 250
+    assert limits.refusals.total() < 100
 
 
 @pytest.mark.parametrize("on_conflict", ["wait", "fork"])  # they check the lease, or CONTROL
