@@ -72,6 +72,7 @@ class Task(NamedTuple):
     generation: int
     ttl: int | None
     waiting: bool
+    run: int
 
 
 @dataclass
@@ -91,7 +92,7 @@ class KnownCheckpoint:
         self.meta = replace(meta, blob=b"")
 
     def note(self, row: Write) -> None:
-        self.tasks[row.task_id] = Task(row.channels, row.generation, row.ttl, row.waiting)
+        self.tasks[row.task_id] = Task(row.channels, row.generation, row.ttl, row.waiting, row.run)
 
 
 @dataclass

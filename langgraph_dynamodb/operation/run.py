@@ -87,6 +87,7 @@ class Run:
     generation: int = 0  # it ends if the thread is deleted
     known: dict[Address, KnownCheckpoint] = field(default_factory=dict)
     owed: OwedAnswers | None = None
+    answers_at: Address | None = None  # the root checkpoint whose question it answers
 
     # Its lease, and what each of its writes to the root HEAD row says.
     lease: HeldLease | None = None
@@ -98,6 +99,7 @@ class Run:
     # What it has done.
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     writing: set[asyncio.Task[Any]] = field(default_factory=set)  # those with pending writes
+    answering: asyncio.Lock = field(default_factory=asyncio.Lock)
     deferred: list[tuple[Any, ...]] = field(default_factory=list)  # an edit's pending writes
     sent_tasks: set[str] = field(default_factory=set)  # those whose writes it has been given
     has_written: bool = False

@@ -8,6 +8,10 @@ So a run stores the answers that it gives by id, and is never shown an earlier r
 write. If that run was cut short, `invoke(None)` is given its answers by id instead. They are taken
 back as soon as a row shows that a task has asked or failed since, because LangGraph would give the
 answer to a node's first question to its second too. At worst, a question is asked again.
+
+A subgraph's question is shown by a row of the root checkpoint. So the root says that it was
+answered before the subgraph stores anything (`put_writes.close_question`). Otherwise a death could
+leave the old question on show, and a second answer to it would reach the subgraph's next one.
 """
 
 from __future__ import annotations
@@ -33,6 +37,8 @@ async def with_answers_settled(
 ) -> CheckpointTuple:
     """For a run that resumes the thread, and has just read `found` under its lease."""
     answers, root = loop.answers_by_id, run.found
+    if loop.answer is not None and root and root.checkpoint_id == found.checkpoint["id"]:
+        run.answers_at = root.address
     if loop.answer is not None and not answers:
         return found  # LangGraph puts this answer in the place of the earlier one
     if is_latest and root and root.address:

@@ -164,7 +164,8 @@ class Taking:
         if run.kind != "hidden" or not held.is_block:  # a hidden one would never leave the block
             held.run = run
         loop, earlier = run.loop, root.earlier
-        if loop and loop.resumes and loop.stores_each_step and root.checkpoint_id:
+        may_store = loop and loop.resumes and (loop.stores_each_step or loop.answer is not None)
+        if may_store and root.checkpoint_id:
             root = replace(root, outcome="stalled", is_finished=False)
         if not (earlier and earlier.run_id == run.run_id):
             before = run.found.outcome, root.stalls, root.active

@@ -91,6 +91,11 @@ RUN_MUTATIONS = {
         ("if write[:2] != (NULL_TASK, RESUME)]", "if write]"),
         "runs/test_answers.py::test_a_run_with_no_answer_does_not_reuse_the_last_one",
     ),
+    "closing a question before its subgraph moves on": (
+        "runs/answers.py",
+        ("run.answers_at = root.address", "pass"),
+        "runs/test_answers.py::test_a_question_that_is_shown_after_a_death_is_the_one_that_an_answer_reaches",
+    ),
     "taking back an answer that was used": (
         "operation/run.py",
         ("self.by_id.clear()", "pass"),

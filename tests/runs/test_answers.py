@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from uuid import UUID
 
 import pytest
 from langgraph.errors import GraphDrained
@@ -9,6 +10,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import StorageError, ThreadChangedError
+from tests.support import wire as faults
 from tests.support.gates import Gate, logs, pays, steps, until_waiting
 from tests.support.graphs import thread
 
@@ -102,6 +104,16 @@ def test_an_answer_to_a_question_that_has_expired_is_refused(world, clock):
     assert saver.get_thread("t") is None
 
 
+def two_questions(saver, shape, second_answers):
+    def second(_):
+        second_answers.append(interrupt("pay $5000?"))
+
+    nodes = [lambda state: pays(5, [])(state) and second(state)]
+    if shape == "two of a subgraph":
+        nodes = [pays(5, []), logs("b"), second]
+    return steps(saver, *nodes) if shape == "one node" else steps(saver, steps(None, *nodes))
+
+
 @pytest.mark.exhaustive
 @pytest.mark.one_transport
 @pytest.mark.parametrize("how", ["bare", "by id"])
@@ -109,17 +121,11 @@ def test_an_answer_to_a_question_that_has_expired_is_refused(world, clock):
 def test_a_death_at_any_request_never_answers_the_next_question(world, wire, clock, how, shape):
     second_answers = []
 
-    def second(_):
-        second_answers.append(interrupt("pay $5000?"))
-
     def graph(saver):
-        nodes = [lambda state: pays(5, [])(state) and second(state)]
-        if shape == "two of a subgraph":
-            nodes = [pays(5, []), logs("b"), second]
-        return steps(saver, *nodes) if shape == "one node" else steps(saver, steps(None, *nodes))
+        return two_questions(saver, shape, second_answers)
 
     def pending(name):
-        return saver.get_tuple(thread(name)).pending_writes
+        return [(one.config, one.pending_writes) for one in saver.list(thread(name))]
 
     app, ends = graph(saver := world.saver()), []
     for count in itertools.count():
@@ -131,12 +137,43 @@ def test_a_death_at_any_request_never_answers_the_next_question(world, wire, clo
         if asked(saver, name)[0] == "stalled":
             app.invoke(None, thread(name))
         ends.append(asked(saver, name))
-        if ends[-1] != (
-            "interrupted",
-            ["pay $5000?"],
-        ):  # so it died before it had stored its answer
+        if ends[-1] != ("interrupted", ["pay $5000?"]):  # so it had stored nothing, anywhere
             assert (ends[-1], pending(name)) == (("interrupted", ["pay $5?"]), before)
         if not refused:
             break
     assert second_answers == []
-    assert [values for (_, values), _ in itertools.groupby(ends)] == [["pay $5?"], ["pay $5000?"]]
+    # The answer is sent beside a subgraph's reads, so its place among the requests varies.
+    assert (ends[0][1], ends[-1][1]) == (["pay $5?"], ["pay $5000?"])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("shape", ["one node of a subgraph", "two of a subgraph"])
+@pytest.mark.parametrize(
+    ("durability", "how"),
+    [("async", "bare"), ("exit", "bare"), ("exit", "by id"), ("exit", "names the checkpoint")],
+)
+def test_a_question_that_is_shown_after_a_death_is_the_one_that_an_answer_reaches(
+    world, wire, clock, shape, durability, how
+):
+    def is_answer(call):
+        return call.op == "PutItem" and call.body["Item"]["SK"]["S"].endswith(str(UUID(int=0)))
+
+    second_answers = []
+    app = two_questions(saver := world.saver(), shape, second_answers)
+    for count in itertools.count():
+        app.invoke({}, config := thread(name := str(count)))
+        config = app.get_state(config).config if how == "names the checkpoint" else config
+        dying, given = two_questions(world.saver(), shape, second_answers), answer(saver, how, name)
+        if durability == "async":  # LangGraph's own write of the answer is overtaken
+            wire.inject(faults.denied, is_answer)
+        with wire.dead_after(count) as refused, suppress(StorageError):
+            dying.invoke(given, config, durability=durability)
+        clock.advance(30)
+        if asked(saver, name)[0] in ("stalled", "error"):
+            app.invoke(None, thread(name))
+        if asked(saver, name) == ("interrupted", ["pay $5?"]):
+            app.invoke(answer(saver, how, name), thread(name))
+        assert (asked(saver, name), second_answers) == (("interrupted", ["pay $5000?"]), [])
+        if not refused:
+            break

@@ -390,11 +390,12 @@ class Episodes:
         assert all(line[:2] in whole or line in before.lines for line in view.lines), (view, before)
         at_work, has_stayed = [STATUS_AFTER[loser.fate]], view.checkpoint == before.checkpoint
         self.deaths[view.checkpoint] += loser.fate in ("frozen", "dead", "cut off")
+        stores_only_its_end = job.durability == "exit" and not job.answers
         if view.question or not view.unfinished:
             allowed = ["interrupted" if view.question else view.checkpoint and "idle"]
         elif loser.fate == "cut off":
             allowed = [*at_work, "stalled", one.status]
-        elif (view == before and job.text) or (has_stayed and job.durability == "exit"):
+        elif (view == before and job.text) or (has_stayed and stores_only_its_end):
             allowed = at_work if one.status == "stalled" else [one.status]
         else:
             allowed = at_work

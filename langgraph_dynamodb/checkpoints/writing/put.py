@@ -57,7 +57,7 @@ from .. import history, transcripts
 from ..arguments import calling_root, config_of, locate
 from . import conflicts, put_context, root_head
 from .put_context import Placement, PutContext
-from .put_writes import note_breakpoint
+from .put_writes import close_question, note_breakpoint
 from .renewal import catch_up_writes, renew, renew_remembering
 
 _MOST_TRANSCRIPTS_BESIDE_VALUES = 80
@@ -87,6 +87,8 @@ async def put(
     draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
     if context.run and not namespace:
         context.run.is_ending = draft.is_finished
+    if namespace:
+        await close_question(context)
     if parent_id == address.id:
         parent_id = await _parent_kept(context, address)
     parent = address.sibling(parent_id) if parent_id and parent_id != address.id else None

@@ -29,7 +29,7 @@ from ...format import expiry, writes
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
 from ...format.rows import TAKEOVER, Meta, Undo, Write, counted
 from ...format.writes import Entry
-from ...langgraph_internals.types import ERROR, INTERRUPT, NULL_TASK, is_refused_answer
+from ...langgraph_internals.types import ERROR, INTERRUPT, NULL_TASK, RESUME, is_refused_answer
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
 from ...operation.run import HeldLease, Run
@@ -95,6 +95,23 @@ async def note_answers(context: Context, address: Address, answers: dict[str, ob
     await _store(context, address, NULL_TASK, [entry], pauses=False)
 
 
+async def close_question(context: Context) -> None:
+    """Call it before a write to a subgraph. The run's answer has usually landed by then."""
+    if not ((run := context.run) and (loop := run.loop) and (root := run.answers_at)):
+        return
+    if loop.checkpoint_id not in (root.id, None):
+        return  # the step that asked is over
+    async with run.answering:
+        row = context.known(root).tasks.get(NULL_TASK)
+        if not (row and row.run == run.number):
+            if loop.stores_each_step and not loop.answers_by_id:  # as LangGraph's own write has it
+                pairs = [(RESUME, loop.answer)]
+                entries = await asyncio.to_thread(writes.serialize, context.codec, pairs, "")
+                await _store(context, root, NULL_TASK, entries, pauses=False)
+            else:
+                await note_answers(context, root, {})
+
+
 async def ask_again(context: Context, address: Address, task: str) -> None:
     """Makes the task's question wait from now, which gives its thread a new version."""
     await _store(context, address, task, [], pauses=True)
@@ -111,6 +128,8 @@ async def _store(
     context: Context, address: Address, task: str, entries: list[Entry], *, pauses: bool
 ) -> None:
     thread, run, known = address.thread, context.run, context.known(address)
+    if address.namespace:
+        await close_question(context)
     state = await ThreadState.recall(context, thread)
     context = with_thread_ttl(context, state.root)
     stamp = await _stamp(context, address)
