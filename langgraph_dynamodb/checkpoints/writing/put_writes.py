@@ -103,13 +103,16 @@ async def close_question(context: Context) -> None:
         return  # the step that asked is over
     async with run.answering:
         row = context.known(root).tasks.get(NULL_TASK)
-        if not (row and row.run == run.number):
-            if loop.stores_each_step and not loop.answers_by_id:  # as LangGraph's own write has it
-                pairs = [(RESUME, loop.answer)]
-                entries = await asyncio.to_thread(writes.serialize, context.codec, pairs, "")
-                await _store(context, root, NULL_TASK, entries, pauses=False)
-            else:
-                await note_answers(context, root, {})
+        if row and row.run == run.number:
+            return
+        if loop.changes_state and not loop.stores_each_step:
+            await note_answers(context, root, {})  # its update is not stored, so it is asked again
+        elif answers := loop.answers_by_id:
+            await note_answers(context, root, answers)
+        else:
+            pairs = [(RESUME, loop.answer)]  # as LangGraph's own write has it
+            entries = await asyncio.to_thread(writes.serialize, context.codec, pairs, "")
+            await _store(context, root, NULL_TASK, entries, pauses=False)
 
 
 async def ask_again(context: Context, address: Address, task: str) -> None:
