@@ -491,8 +491,16 @@ class Episodes:
 def run(episodes, from_seed):
     """Returns a tally of what happened."""
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(Backoff, "pause", machine._four_more_tries))
         play = Episodes(stack, random.Random(from_seed))
+
+        async def pause(backoff):
+            """On a busy machine, one transaction could outlast every try that has no pause."""
+            under_way = play.wire.limits.transactions()
+            while under_way & play.wire.limits.transactions():
+                await asyncio.sleep(0.001)
+            return await machine._four_more_tries(backoff)
+
+        stack.enter_context(mock.patch.object(Backoff, "pause", pause))
         try:
             kinds = [play.overlap, play.crowd, play.cut_in, play.wait_for_a_loser]
             kinds += [partial(play.succession, last_fate=fate) for fate in FATES]

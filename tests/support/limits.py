@@ -45,6 +45,11 @@ class Limits:
                 return _reply({"__type": f"{reason}Exception", "message": reason}, 400)
         return forward()
 
+    def transactions(self):
+        """The tokens of those that hold items now."""
+        with self._lock:
+            return set(self._held.values())
+
     def _transaction(self, operation, request, forward):
         actions = [action for entry in request["TransactItems"] for action in entry.values()]
         token, rate = request.get("ClientRequestToken"), 2 * (operation == "TransactWriteItems")
