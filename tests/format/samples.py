@@ -41,6 +41,9 @@ def format_2_items():
 
 
 def fill_table(world, name):
+    # MiniStack sweeps by the real clock, by which some rows of the samples have expired.
+    off = {"Enabled": False, "AttributeName": "ttl"}
+    world.dynamodb.update_time_to_live(TableName=world.table, TimeToLiveSpecification=off)
     samples = load(name)
     for row in samples["rows"]:
         world.put_row(decoded_row(row))
