@@ -53,14 +53,14 @@ class Pace:
             self._throttled[key].charge(estimates[key] * max(consumed / estimates.total() - 1, 0))
 
     def slows(self, operation: str, request: Json) -> bool:
-        keys = _write_units(operation, request) if self._throttled else ()
-        return any(key in self._throttled for key in keys)
+        if not self._throttled:
+            return False
+        self._forget_idle(time.monotonic())
+        return any(key in self._throttled for key in _write_units(operation, request))
 
     async def wait(self, operation: str, request: Json, is_futile: Callable[[], bool]) -> float:
         """Returns when the request may be sent, with the seconds that it waited."""
-        if not self._throttled:
-            return 0
-        self._forget_idle(began := time.monotonic())
+        began = time.monotonic()
         for key, units in _write_units(operation, request).items():
             if partition := self._throttled.get(key):
                 async with partition.turn:
