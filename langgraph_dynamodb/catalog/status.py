@@ -41,8 +41,14 @@ def open_questions(root: Head, tasks: Sequence[Write]) -> list[Write]:
 async def status_when_free(
     context: Context, root: Head, meta: Meta | None, tasks: Sequence[Write]
 ) -> Status:
-    if open_questions(root, tasks):
-        return "interrupted"
+    if waiting := open_questions(root, tasks):
+        # A run can be cut short after one task has asked, and before an answered one has ended.
+        is_half_done = sum(row.waiting for row in tasks) > len(waiting)
+        return (
+            root.outcome
+            if is_half_done and root.outcome in ("stalled", "stopped")
+            else "interrupted"
+        )
     if meta is None or root.is_finished:
         return "idle"
     if root.outcome:

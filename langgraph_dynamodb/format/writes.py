@@ -11,7 +11,7 @@ from ..checks import checked_text
 from ..errors import InvalidInputError, brief, damaged
 from ..langgraph_internals.types import ERROR, INTERRUPT, RESUME
 from .codec import Codec, Typed
-from .rows import Channels
+from .rows import UNDO_DEPTH, Channels
 from .sharing.sealer import Sealed, Sealer
 
 # The task id of a row with no entries, which says that a run stopped at a static breakpoint.
@@ -19,7 +19,7 @@ BREAKPOINT = "breakpoint"
 # The channel of the answers that a run gave by id, which LangGraph is never shown as a write.
 ANSWERS = "!answers"
 _MADE_UP = "!migrated, "
-_SET_ASIDE = -(2**31)  # added to the position of an entry that is kept only for a rollback
+_SET_ASIDE = -(2**31)  # added to the position of an entry for each rollback that it waits for
 
 
 class Entry(NamedTuple):
@@ -72,7 +72,9 @@ def merge(stored: Iterable[Entry], added: Iterable[Entry]) -> list[Entry]:
 
 
 def set_aside(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry._replace(position=entry.position + _SET_ASIDE) for entry in entries]
+    """Those that were set aside before move further back, and the oldest are dropped."""
+    moved = (entry._replace(position=entry.position + _SET_ASIDE) for entry in entries)
+    return [entry for entry in moved if entry.position > _SET_ASIDE * UNDO_DEPTH + _SET_ASIDE // 2]
 
 
 def in_force(stored: Iterable[Entry]) -> list[Entry]:
@@ -80,7 +82,7 @@ def in_force(stored: Iterable[Entry]) -> list[Entry]:
 
 
 def taken_back(stored: Iterable[Entry]) -> list[Entry]:
-    """The entries that were set aside, in their old places."""
+    """The entries as they stood before they were last set aside."""
     aside = (entry for entry in stored if entry.position <= _SET_ASIDE // 2)
     return [entry._replace(position=entry.position - _SET_ASIDE) for entry in aside]
 

@@ -30,7 +30,7 @@ from ..thread.heads.changes import set_previous
 from ..thread.state import ThreadState, require_own
 from .relink import if_kept
 from .removal import Removal
-from .undo import undo_runs
+from .undo import require_undoable, undo_runs
 
 logger = logging.getLogger("langgraph_dynamodb")
 
@@ -47,10 +47,11 @@ async def delete_for_runs(context: Context, run_ids: Sequence[object]) -> None:
     # A removal that was cut short is finished too, but not from an owner's view.
     chosen = [thread for thread, has_run in threads.items() if has_run or context.owner is None]
     await require_own(context, chosen)
+    digests = {run_digest(run) for run in runs}
 
     async def roll_back(thread: Thread) -> None:
         try:
-            await _roll_back(context, await ThreadState.load_without_root(context, thread), runs)
+            await _roll_back(context, thread, digests)
         except THREAD_FAULTS as error:
             if threads[thread]:
                 raise
@@ -59,28 +60,45 @@ async def delete_for_runs(context: Context, run_ids: Sequence[object]) -> None:
     await each_despite(THREAD_FAULTS, roll_back, chosen, width=1)
 
 
-async def _roll_back(context: Context, state: ThreadState, runs: set[str]) -> None:
+async def _roll_back(context: Context, thread: Thread, digests: set[str]) -> None:
+    loaded = await ThreadState.load(context, thread)
+    state, head, before = (
+        ThreadState.without_root(loaded.control),
+        loaded.root.address,
+        loaded.root.earlier,
+    )
     # Each checkpoint's predecessor, for those that go and for those that stay.
     going: dict[Address, str | None] = {}
     staying: dict[Address, str] = {}
+    metas: list[Meta] = []
+    # Newest first, so that the checkpoint which readers are given is among the first to go.
+    async for meta in heads.by_descending_id(context, metas_of(thread)):
+        if not state.has(meta):
+            continue
+        if await _goes(context, meta, digests):
+            going[meta.address] = meta.predecessor
+            metas.append(meta)
+        elif meta.predecessor:
+            staying[meta.address] = meta.predecessor
+
+    if head and (latest := _first_that_stays(head, going)):
+        await require_undoable(context, state, digests, head.sibling(latest), going)
+    if before and before.outcome and {before.run_id} < digests:
+        # The status that the latest run found is put back first, since it may be another's doing.
+        await _roll_back(context, thread, {before.run_id})
+        await _roll_back(context, thread, digests - {before.run_id})
+        return
 
     async def doomed() -> AsyncIterator[Meta]:
-        # Newest first, so that the checkpoint which readers are given is among the first to go.
-        async for meta in heads.by_descending_id(context, metas_of(state.thread)):
-            if not state.has(meta):
-                continue
-            if await _goes(context, meta, runs):
-                going[meta.address] = meta.predecessor
-                yield meta
-            elif meta.predecessor:
-                staying[meta.address] = meta.predecessor
+        for meta in metas:
+            yield meta
 
     removal = Removal(context, state)
     namespaces = await removal.mark(doomed())
     for address, predecessor in staying.items():
         if (earlier := _first_that_stays(address.sibling(predecessor), going)) != predecessor:
             await retry_on_change(partial(_set_predecessor, context, state, address, earlier))
-    await undo_runs(context, state, {run_digest(run) for run in runs})
+    await undo_runs(context, state, digests)
     await removal.finish(namespaces)
 
 
@@ -104,33 +122,35 @@ async def _set_predecessor(
 
 
 async def _run_of(context: Context, meta: Meta) -> str | None:
+    """As a digest."""
     if meta.pruned or expiry.is_expired(meta, clock.now()):  # its metadata may be gone already
         return None
     run_id = (await metadata_of(context, meta)).get("run_id")
-    return None if run_id is None else str(run_id)
+    return None if run_id is None else run_digest(str(run_id))
 
 
-async def _goes(context: Context, meta: Meta, runs: set[str]) -> bool:
+async def _goes(context: Context, meta: Meta, digests: set[str]) -> bool:
     """A marked row is left from a removal that was cut short, which this one finishes."""
-    return meta.pruned is not None or await _run_of(context, meta) in runs
+    return meta.pruned is not None or await _run_of(context, meta) in digests
 
 
-async def _sought(context: Context, item: Item, runs: Mapping[str, str]) -> str | None:
-    """The run that wrote this row, if it is among `runs`, which are by their digests."""
+async def _sought(context: Context, item: Item, runs: Mapping[str, str]) -> set[str]:
+    """Those of `runs`, which are by their digests, that wrote this row."""
     try:
         if item["SK"].startswith("WRITE#"):
-            return runs.get(undo.run_id) if (undo := decode_as(Write, item).undo) else None
-        run = await _run_of(context, decode_as(Meta, item))
-        return None if run is None else runs.get(run_digest(run))
+            writers = [note.run_id for note in decode_as(Write, item).undo]
+        else:
+            writers = [await _run_of(context, decode_as(Meta, item)) or ""]
+        return {runs[digest] for digest in writers if digest in runs}
     except (*THREAD_FAULTS, InvalidInputError) as error:  # the last, if it needs a bucket
         logger.warning("A rollback passed over a row that it cannot read: %s", error)
-        return None
+        return set()
 
 
-def _note(threads: dict[Thread, bool], item: Item, run: str | None) -> None:
-    if run or "pruned" in item:
+def _note(threads: dict[Thread, bool], item: Item, found: set[str]) -> None:
+    if found or "pruned" in item:
         thread = Thread.of_partition(item["PK"])
-        threads[thread] = threads.get(thread, False) or run is not None
+        threads[thread] = threads.get(thread, False) or bool(found)
 
 
 async def _from_index(context: Context, runs: set[str]) -> dict[Thread, bool] | None:
@@ -147,9 +167,10 @@ async def _from_index(context: Context, runs: set[str]) -> dict[Thread, bool] | 
     async def look_at(page: list[IndexEntry]) -> AsyncIterator[IndexEntry]:
         rows = (await context.table.get_many(entry.key for entry in page)).found
         for entry in (entry for entry in page if entry.key in rows):
-            _note(threads, rows[entry.key], run := await _sought(context, rows[entry.key], digests))
-            if run:
-                missing.discard(run)
+            found = await _sought(context, rows[entry.key], digests)
+            _note(threads, rows[entry.key], found)
+            if found:
+                missing.difference_update(found)
                 yield entry
 
     async for page in batches(index.newest_checkpoints(context, first_page=16), 32):

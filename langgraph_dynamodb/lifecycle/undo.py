@@ -2,6 +2,9 @@
 
 Only the latest checkpoint of each namespace is changed back. The writes of an earlier one are part
 of the history of the checkpoints that stay.
+
+Several runs can write to one row, when a step asks several questions. They are taken back from the
+latest on, as far as the first that stays.
 """
 
 from __future__ import annotations
@@ -9,12 +12,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from ..aws.expressions import written_by
 from ..content import blobs
+from ..errors import InvalidInputError, brief
 from ..format import writes
-from ..format.keys import Key, Thread
-from ..format.rows import Write
+from ..format.keys import Address, Key, Thread
+from ..format.rows import UNDO_DEPTH, Undo, Write
 from ..langgraph_internals.types import ERROR
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
@@ -27,13 +32,47 @@ from ..thread.heads import changes
 from ..thread.state import ThreadState
 
 
+async def require_undoable(
+    context: Context,
+    state: ThreadState,
+    run_ids: Collection[str],
+    root: Address,
+    going: Collection[Address],
+) -> None:
+    """Refuses a rollback after which an answer would count for the wrong question.
+
+    `root` is the checkpoint that will be the latest once those in `going` have gone.
+    """
+    rows, name = await tasks_of(context, root), brief(state.thread.id)
+    if any(note.existed is None for row in rows for note in _to_undo(row, run_ids)):
+        raise InvalidInputError(
+            f"Only the last {UNDO_DEPTH} runs at one step of thread {name} can be taken back. "
+            "Nothing of it was deleted.",
+            remedy="To run the step again from its first question, fork from its checkpoint.",
+        )
+    staying = (note for row in rows for note in row.undo[len(_to_undo(row, run_ids)) :])
+    if any(note.run_id in run_ids for note in staying):
+        # The root would show the later run's question, and the subgraph ask an earlier one.
+        async for listed, _ in heads.each_namespace(context, state):
+            if listed.head.namespace and listed.head.address in going:
+                raise InvalidInputError(
+                    f"A later run of thread {name} went on from a subgraph's checkpoint that "
+                    "would be deleted, and its step is not over. Nothing of it was deleted.",
+                    remedy="Delete the later runs too, or let that step finish first.",
+                )
+
+
+def _to_undo(row: Write, run_ids: Collection[str]) -> list[Undo]:
+    return list(takewhile(lambda note: note.run_id in run_ids, row.undo))
+
+
 async def undo_runs(context: Context, state: ThreadState, run_ids: Collection[str]) -> None:
     """`run_ids` are digests. Call it once those runs' checkpoints have been marked."""
     keys: list[Key] = []
     async for listed, _ in heads.each_namespace(context, state):
         if latest := (await heads.latest_patiently(context, listed))[1]:
             rows = await tasks_of(context, latest.address)
-            keys += [row.key for row in rows if row.undo and row.undo.run_id in run_ids]
+            keys += [row.key for row in rows if _to_undo(row, run_ids)]
     # Before the rows, since a run that stored no checkpoint is found again only by them.
     await retry_on_change(partial(_restore_head, context, state.thread, run_ids))
     if keys:
@@ -63,14 +102,18 @@ async def _restore_head(
 
 async def _restore_row(context: Context, key: Key, run_ids: Collection[str], _: bool) -> None:
     row = await context.table.get(Write, key)
-    if not (row and (undo := row.undo) and undo.run_id in run_ids):
+    notes = [note for note in _to_undo(row, run_ids) if note.existed is not None] if row else []
+    if not (row and notes):
         return
-    if not undo.existed:
+    if not (undo := notes[-1]).existed:
         if not await context.table.delete(key, written_by(row.put)):
             raise Stale(row.thread)
         await blobs.tidy(context, row.thread, [row.blob])
         return
-    entries = writes.taken_back(await entries_of(context, row))
+    stored = await entries_of(context, row)
+    for _note in notes:
+        stored = writes.taken_back(stored)
+    entries = writes.in_force(stored)
     failure = [entry for entry in entries if entry.channel == ERROR and undo.failed]
     as_it_stood = replace(
         row,
@@ -80,6 +123,6 @@ async def _restore_row(context: Context, key: Key, run_ids: Collection[str], _: 
         indexed_at=undo.indexed_at,
         run=undo.run,
         adopted=row.number,
-        undo=None,
+        undo=row.undo[len(notes) :],
     )
-    await commit_write(context, row, as_it_stood, entries)
+    await commit_write(context, row, as_it_stood, stored)

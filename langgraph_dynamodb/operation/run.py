@@ -104,7 +104,8 @@ class Run:
     sent_tasks: set[str] = field(default_factory=set)  # those whose writes it has been given
     has_written: bool = False
     has_failed_call: bool = False  # so a write of it may yet land
-    has_asked: bool = False  # one of its tasks waits for an answer
+    failed_writes: dict[str, DynamoDBSaverError] = field(default_factory=dict)  # by namespace
+    asked_in: set[str] = field(default_factory=set)  # the namespaces in which a task waits
     breakpoint: Address | None = None  # the root checkpoint at which it has noted one
     is_listed: bool = False  # it has moved the thread to the top of its owner's listing
     is_ending: bool = False  # its last put has begun, or it has paused, so no put will follow
@@ -141,6 +142,16 @@ class Run:
             raise self.error
         self.has_written = True
 
+    def begin_question(self, namespace: str) -> None:
+        """LangGraph drops the errors of a subgraph's writes when that subgraph asks a question.
+
+        Its caller must not show that question, since the answer would reach an earlier one.
+        """
+        self.asked_in.add(namespace)
+        for other, error in self.failed_writes.items():
+            if other in self.asked_in and len(other) > len(namespace):
+                raise error
+
     def stop(self, error: DynamoDBSaverError) -> None:
         self.error = self.error or error
         if self.loop:
@@ -148,3 +159,14 @@ class Run:
 
     def __deepcopy__(self, _: object) -> Run:
         return self
+
+
+@contextmanager
+def noting_failure(run: Run | None, namespace: str) -> Iterator[None]:
+    """Goes around each of a run's writes."""
+    try:
+        yield
+    except DynamoDBSaverError as error:
+        if run:
+            run.failed_writes.setdefault(namespace, error)
+        raise

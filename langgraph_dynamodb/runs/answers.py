@@ -6,12 +6,13 @@ does not store at all, so after a death the answered question would seem to wait
 
 So a run stores the answers that it gives by id, and is never shown an earlier run's answer as a
 write. If that run was cut short, `invoke(None)` is given its answers by id instead. They are taken
-back as soon as a row shows that a task has asked or failed since, because LangGraph would give the
-answer to a node's first question to its second too. At worst, a question is asked again.
+back as soon as a row shows that a task may have used one and then asked or failed, because
+LangGraph would give the answer to a node's first question to its second too. At worst, a question
+is asked again.
 
-A subgraph's question is shown by a row of the root checkpoint. So the root says that it was
-answered before the subgraph stores anything (`put_writes.close_question`). Otherwise a death could
-leave the old question on show, and a second answer to it would reach the subgraph's next one.
+The question of a subgraph or of a `@task` is shown by another row, that of its caller. So the root
+says that it was answered before any task stores anything (`put_writes.close_question`). Otherwise a
+death could leave the old question on show, and a second answer to it would reach the next one.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from ..catalog.status import id_of, interrupts_of, open_questions
 from ..checkpoints.writing.put_writes import note_answers
 from ..format.keys import Address
-from ..format.rows import Head
+from ..format.rows import Head, Write
 from ..format.writes import ANSWERS, in_force
 from ..langgraph_internals.loops import GraphLoop
 from ..langgraph_internals.types import NULL_TASK, RESUME
@@ -64,6 +65,11 @@ async def _owed(context: Context, root: Head, address: Address) -> OwedAnswers |
                 value = await asyncio.to_thread(context.codec.load, entry.value)
                 given = value if entry.channel == ANSWERS else dict.fromkeys(ids, value)
                 owed = OwedAnswers({name: given[name] for name in ids if name in given}, row.run)
-                owed.drop_if_used(rows)
+                unused = [one for one in still_open if await _has_used_no_answer(context, one)]
+                owed.drop_if_used(one for one in rows if one not in unused)
                 return owed
     return None
+
+
+async def _has_used_no_answer(context: Context, row: Write) -> bool:
+    return all(entry.channel != RESUME for entry in in_force(await entries_of(context, row)))

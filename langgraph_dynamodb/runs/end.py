@@ -98,7 +98,7 @@ async def _let_writes_land(run: Run, ending: Ending, by: Run | None) -> None:
 
 
 async def _settle_breakpoint(context: Context, run: Run, ending: Ending, address: Address) -> None:
-    if ending == "paused" and not run.has_asked and run.breakpoint != address:
+    if ending == "paused" and not run.asked_in and run.breakpoint != address:
         await note_breakpoint(context, address)
     elif ending == "done" and run.breakpoint == address:
         await note_breakpoint(context, address, waits=False)
@@ -141,7 +141,9 @@ def _as_ended(context: Context, run: Run, ending: Ending, at: str | None, root: 
         return replace(root, outcome=found.outcome, is_finished=found.is_finished, earlier=earlier)
     if run.kind == "edit" or (has_moved and root.is_finished) or root.checkpoint_id is None:
         return root
-    if ending == "stalled":
+    # With no task at fault, "error" would say that the answer was refused, and ask for it again.
+    has_unstored_work = run.failed_writes and (run.answers_at or run.owed)
+    if ending == "stalled" or (ending == "error" and has_unstored_work):
         return replace(root, outcome="stalled", stalls=stalls + 1, is_finished=False)
     outcome: Outcome = "error" if ending == "error" else "stopped"
     return replace(listed_first(context, root), outcome=outcome, stalls=0, is_finished=False)

@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 import pytest
-from langgraph.types import Command
+from langgraph.func import entrypoint, task
+from langgraph.types import Command, interrupt
 
+from langgraph_dynamodb import InvalidInputError
 from tests.support.gates import logs, pays, steps
 from tests.support.graphs import KINDS, chat, said, say, thread
 
@@ -92,6 +94,98 @@ def test_an_answer_that_a_later_run_has_built_on_stays(saver):
     final = app.invoke(Command(resume="no"), run("second"))
     saver.delete_for_runs(["first"])
     assert app.get_state(thread()).values == final
+
+
+def asks(*questions):
+    return lambda _: {"log": [f"{question}: {interrupt(question)}" for question in questions]}
+
+
+def asks_in_tasks(saver):
+    @entrypoint(checkpointer=saver)
+    def app(_):
+        return {"log": [task(asks(question))(None).result()["log"][0] for question in "xyz"]}
+
+    return app
+
+
+THREE_QUESTIONS = {
+    "one node": lambda saver: steps(saver, asks(*"xyz")),
+    "three nodes": lambda saver: steps(saver, *map(asks, "xyz")),
+    "one node of a subgraph": lambda saver: steps(saver, steps(None, asks(*"xyz"))),
+    "three of a subgraph": lambda saver: steps(saver, steps(None, *map(asks, "xyz"))),
+    "tasks": asks_in_tasks,
+}
+
+
+def shown(saver):
+    found = saver.get_thread("t")
+    return list(saver.list(thread())), found.status, found.interrupts, found.version
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("graph", THREE_QUESTIONS)
+@pytest.mark.sampled
+def test_several_answers_are_taken_back(saver, graph, together, durability):
+    (app := THREE_QUESTIONS[graph](saver)).invoke({}, run("asks"))
+    before = {}
+    for name in "xyz":
+        before[name] = shown(saver)
+        app.invoke(Command(resume="oops"), run(name), durability=durability)
+    for names in ["xyz"] if together else "zyx":
+        saver.delete_for_runs(list(names))
+        assert shown(saver) == before[names[0]]
+    for name in "xyz":
+        result = app.invoke(Command(resume=name.upper()), run(name.upper()))
+    assert result == {"log": ["x: X", "y: Y", "z: Z"]}
+
+
+@pytest.mark.one_transport
+def test_only_the_last_ten_answers_to_one_step_can_be_taken_back(saver):
+    (app := steps(saver, asks(*range(14)))).invoke({}, run("asks"))
+    before = []
+    for number in range(13):
+        before.append(shown(saver))
+        app.invoke(Command(resume="oops"), run(number))
+    last = shown(saver)
+    with pytest.raises(InvalidInputError, match="last 10 runs"):
+        saver.delete_for_runs(list(range(13)))
+    assert shown(saver) == last
+    saver.delete_for_runs(list(range(3, 13)))
+    with pytest.raises(InvalidInputError, match="last 10 runs"):
+        saver.delete_for_runs([2])
+    assert shown(saver) == before[3]
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("later", [run("later"), thread(user_id="ada")], ids=["an id", "no id"])
+def test_a_subgraph_is_not_moved_back_from_under_a_later_question(saver, later):
+    (app := steps(saver, steps(None, asks("x"), asks("y", "z")))).invoke({}, run("asks"))
+    app.invoke(Command(resume="X"), run("earlier"))
+    app.invoke(Command(resume="Y"), later)
+    with pytest.raises(InvalidInputError, match="later runs too"):
+        saver.delete_for_runs(["earlier"])
+    assert app.invoke(Command(resume="Z"), run("last")) == {"log": ["x: X", "y: Y", "z: Z"]}
+    saver.delete_for_runs(["earlier"])
+    assert all(
+        one.metadata["run_id"] != "earlier"
+        for one in saver.list(thread())
+        if "run_id" in one.metadata
+    )
+
+
+@pytest.mark.one_transport
+@pytest.mark.parametrize("together", [False, True])
+def test_a_failed_turn_and_its_retry_are_both_taken_back(saver, together):
+    steps(saver, logs("a"), logs("b")).invoke({}, run("first"))
+    before = shown(saver)
+    with pytest.raises(ZeroDivisionError):
+        steps(saver, logs("a"), lambda _: 1 / 0).invoke({}, run("x"))
+    steps(saver, logs("a"), logs("b")).invoke(None, run("y"))
+    for names in ["xy"] if together else "yx":
+        saver.delete_for_runs(list(names))
+    assert shown(saver) == before
 
 
 @pytest.mark.exhaustive

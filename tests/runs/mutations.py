@@ -83,8 +83,28 @@ RUN_MUTATIONS = {
     ),
     "taking back an answer": (
         "lifecycle/undo.py",
-        ("if row.undo and row.undo.run_id in run_ids]", "if False]"),
+        ("if _to_undo(row, run_ids)]", "if False]"),
         "lifecycle/test_undo.py::test_an_answer_is_taken_back",
+    ),
+    "taking back several answers": (
+        "checkpoints/writing/put_writes.py",
+        ("notes = note, *old.undo", "notes = (note,)"),
+        "lifecycle/test_undo.py::test_several_answers_are_taken_back",
+    ),
+    "keeping a subgraph under its question": (
+        "lifecycle/undo.py",
+        ("if any(note.run_id in run_ids for note in staying):", "if False:"),
+        "lifecycle/test_undo.py::test_a_subgraph_is_not_moved_back_from_under_a_later_question",
+    ),
+    "refusing a question that a subgraph did not store": (
+        "operation/run.py",
+        ("if other in self.asked_in and len(other) > len(namespace):", "if False:"),
+        "runs/test_answers.py::test_a_question_that_its_subgraph_could_not_store_is_not_asked",
+    ),
+    "keeping an answer after a failed write": (
+        "runs/end.py",
+        ("and has_unstored_work):", "and False):"),
+        "runs/test_answers.py::test_after_one_failed_write_each_answer_reaches_the_question_that_is_shown",
     ),
     "hiding an earlier answer": (
         "runs/answers.py",

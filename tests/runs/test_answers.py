@@ -6,12 +6,14 @@ from uuid import UUID
 
 import pytest
 from langgraph.errors import GraphDrained
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
 from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import StorageError, ThreadChangedError
 from tests.support import wire as faults
-from tests.support.gates import Gate, logs, pays, steps, until_waiting
+from tests.support.gates import Gate, Log, logs, pays, steps, until, until_waiting
 from tests.support.graphs import thread
 
 
@@ -104,6 +106,69 @@ def test_an_answer_to_a_question_that_has_expired_is_refused(world, clock):
     assert saver.get_thread("t") is None
 
 
+def in_tasks(saver, first):
+    @task
+    def ask(*questions):
+        return [interrupt(question) for question in questions]
+
+    @entrypoint(checkpointer=saver)
+    def app(_):
+        if first == "the same task":
+            return ask("one", "two").result()
+        one = ask("one").result() if first == "another task" else [interrupt("one")]
+        return one + ask("two").result()
+
+    return app
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("how", ["bare", "by id"])
+@pytest.mark.parametrize("first", ["the entrypoint", "another task", "the same task"])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_death_between_the_rows_of_a_task_and_its_entrypoint_is_recovered(
+    world, wire, clock, how, first, durability
+):
+    app = in_tasks(saver := world.saver(), first)
+    for count in itertools.count():
+        app.invoke({}, thread(name := str(count)))
+        given = answer(saver, how, name)
+        with wire.dead_after(count) as refused, suppress(StorageError):
+            in_tasks(world.saver(), first).invoke(given, thread(name), durability=durability)
+        clock.advance(30)
+        if asked(saver, name)[0] == "stalled":
+            app.invoke(None, thread(name))
+        if asked(saver, name) == ("interrupted", ["one"]):
+            app.invoke(Command(resume="yes"), thread(name))
+        assert asked(saver, name) == ("interrupted", ["two"])
+        assert app.invoke(Command(resume="no"), thread(name)) == ["yes", "no"]
+        if not refused:
+            break
+
+
+def test_a_death_beside_another_tasks_question_stalls_and_keeps_its_answer(
+    world, clock, wire, pool
+):
+    def graph(saver, gate=lambda: None):
+        both = StateGraph(Log).add_node("a", pays(5, paid, gate)).add_node("b", pays(5000, paid))
+        return both.add_edge(START, "a").add_edge(START, "b").compile(saver)
+
+    paid, gate, saver = [], Gate(), world.saver()
+    ids = {one.value: one.id for one in graph(saver).invoke({}, thread())["__interrupt__"]}
+    frozen = pool.submit(
+        graph(world.saver(), gate).invoke, Command(resume={ids["pay $5?"]: "yes"}), thread()
+    )
+    gate.reached()
+    until(lambda: asked(saver) == ("busy", ["pay $5000?"]))
+    clock.advance(31)
+    assert [found.status for found in saver.list_threads(status="stalled")] == ["stalled"]
+    assert (saver.cancel("t"), asked(saver)[0]) == (True, "stopped")
+    graph(saver).invoke(None, thread())
+    assert (paid, asked(saver)) == ([5], ("interrupted", ["pay $5000?"]))
+    gate.open()
+    assert isinstance(frozen.exception(), ThreadChangedError)
+
+
 def two_questions(saver, shape, second_answers):
     def second(_):
         second_answers.append(interrupt("pay $5000?"))
@@ -144,6 +209,56 @@ def test_a_death_at_any_request_never_answers_the_next_question(world, wire, clo
     assert second_answers == []
     # The answer is sent beside a subgraph's reads, so its place among the requests varies.
     assert (ends[0][1], ends[-1][1]) == (["pay $5?"], ["pay $5000?"])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "one node of a subgraph",
+        "two of a subgraph",
+        "the entrypoint",
+        "another task",
+        "the same task",
+    ],
+)
+def test_after_one_failed_write_each_answer_reaches_the_question_that_is_shown(
+    world, wire, clock, shape, durability
+):
+    saver, second_answers = world.saver(), []
+    app, questions = in_tasks(saver, shape), ["one", "two"]
+    if "subgraph" in shape:
+        app, questions = two_questions(saver, shape, second_answers), ["pay $5?", "pay $5000?"]
+    for count in itertools.count(1):
+        app.invoke({}, thread(name := str(count)))
+        hit = wire.inject(faults.denied, lambda call: call.op in faults.WRITES, skip=count)
+        with suppress(StorageError):
+            app.invoke(Command(resume="yes"), thread(name), durability=durability)
+        wire.heal()
+        clock.advance(30)
+        if asked(saver, name)[0] == "stalled":
+            app.invoke(None, thread(name))
+        if asked(saver, name) == ("interrupted", questions[:1]):
+            app.invoke(Command(resume="yes"), thread(name))
+        assert asked(saver, name) == ("interrupted", questions[1:]), count
+        result = app.invoke(Command(resume="no"), thread(name))
+        assert asked(saver, name) == ("idle", []), count
+        assert second_answers == ["no"] * count or result == ["yes", "no"]
+        if not hit:
+            break
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_question_that_its_subgraph_could_not_store_is_not_asked(saver, wire, durability):
+    app = steps(saver, steps(None, steps(None, pays(5, []))))
+    wire.inject(faults.denied, lambda call: call.op == "PutItem" and "WRITE#a:" in str(call.body))
+    with pytest.raises(StorageError):
+        app.invoke({}, thread(), durability=durability)
+    assert asked(saver) == ("error", [])
+    app.invoke(None, thread())
+    assert app.invoke(Command(resume="yes"), thread()) == {"log": ["$5: yes"]}
 
 
 @pytest.mark.exhaustive

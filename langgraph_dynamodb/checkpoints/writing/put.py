@@ -47,7 +47,7 @@ from ...format.sections import Draft
 from ...format.writes import BREAKPOINT
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
-from ...operation.run import HeldLease
+from ...operation.run import HeldLease, noting_failure
 from ...runtime import clock
 from ...thread import fence, lease
 from ...thread.commit import commit
@@ -79,11 +79,29 @@ async def put(
     if not isinstance(metadata, Mapping):
         raise InvalidInputError("metadata must be a dictionary.")
     address = Address(thread, namespace, checked_id("checkpoint's id", checkpoint["id"]))
+    if context.run:
+        context.run.begin_write()
+    with noting_failure(context.run, namespace):
+        await _store(
+            context, config, address, parent_id, checkpoint, metadata, new_versions, may_stop
+        )
+    return config_of(context, address)
+
+
+async def _store(
+    context: Context,
+    config: RunnableConfig,
+    address: Address,
+    parent_id: str | None,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+    may_stop: bool,
+) -> None:
+    thread, namespace = address.thread, address.namespace
     merged: Any = get_checkpoint_metadata(config, metadata)
     # LangGraph leaves out a UUID and the context, and a migration finds the owner here.
     merged = dict.fromkeys(context.owner_entry, context.owner) | merged
-    if context.run:
-        context.run.begin_write()
     draft = await asyncio.to_thread(sections.draft, context.codec, checkpoint, merged)
     if context.run and not namespace:
         context.run.is_ending = draft.is_finished
@@ -114,7 +132,6 @@ async def put(
     await retry_on_change(attempt)
     if caller:
         await renew(await with_recalled_ttl(context, thread), caller)
-    return config_of(context, address)
 
 
 async def _parent_kept(context: Context, address: Address) -> str | None:

@@ -17,6 +17,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -27,12 +28,12 @@ from ...checks import checked_text, several
 from ...errors import InvalidInputError
 from ...format import expiry, writes
 from ...format.keys import Address, checked_id, ticks, ticks_in_id
-from ...format.rows import TAKEOVER, Meta, Undo, Write, counted
+from ...format.rows import TAKEOVER, UNDO_DEPTH, Meta, Undo, Write, counted
 from ...format.writes import Entry
 from ...langgraph_internals.types import ERROR, INTERRUPT, NULL_TASK, RESUME, is_refused_answer
 from ...operation.context import Context
 from ...operation.retry import retry_on_change
-from ...operation.run import HeldLease, Run
+from ...operation.run import HeldLease, Run, noting_failure
 from ...runtime import clock
 from ...runtime.ids import new_id
 from ...thread import fence, heads
@@ -79,12 +80,15 @@ async def put_writes(
         if call := asyncio.current_task():
             run.writing.add(call)
             call.add_done_callback(run.writing.discard)
-    entries = await asyncio.to_thread(writes.serialize, context.codec, listed, path)
-    asks = any(entry.channel == INTERRUPT for entry in entries)
-    if run:
-        run.has_asked = run.has_asked or asks
-    pauses = asks or any(entry.channel == ERROR for entry in entries)
-    await _store(context, address, task, entries, pauses=pauses)
+    # So that `close_question` waits for LangGraph's own write of the answer, and sends no other.
+    async with run.answering if run and task == NULL_TASK and not namespace else nullcontext():
+        with noting_failure(run, namespace):
+            entries = await asyncio.to_thread(writes.serialize, context.codec, listed, path)
+            asks = any(entry.channel == INTERRUPT for entry in entries)
+            if run and asks:
+                run.begin_question(namespace)
+            pauses = asks or any(entry.channel == ERROR for entry in entries)
+            await _store(context, address, task, entries, pauses=pauses)
     if any(channel == ERROR and is_refused_answer(value) for channel, value in listed):
         await ask_again(context, address, task)
 
@@ -96,7 +100,7 @@ async def note_answers(context: Context, address: Address, answers: dict[str, ob
 
 
 async def close_question(context: Context) -> None:
-    """Call it before a write to a subgraph. The run's answer has usually landed by then."""
+    """Call it before a task or a subgraph stores anything. The answer has usually landed."""
     if not ((run := context.run) and (loop := run.loop) and (root := run.answers_at)):
         return
     if loop.checkpoint_id not in (root.id, None):
@@ -131,7 +135,7 @@ async def _store(
     context: Context, address: Address, task: str, entries: list[Entry], *, pauses: bool
 ) -> None:
     thread, run, known = address.thread, context.run, context.known(address)
-    if address.namespace:
+    if address.namespace or task != NULL_TASK:
         await close_question(context)
     state = await ThreadState.recall(context, thread)
     context = with_thread_ttl(context, state.root)
@@ -182,7 +186,7 @@ async def _merge(
     # A thread's version has this time in it, so it must differ for each question.
     written = max(ticks(now), (stored.indexed_at or 0) + 1 if stored else 0)
     # A rollback finds a run that stored no checkpoint by the index entry of its answer.
-    is_sought = waiting or pauses or (undo and known.halted) or (undo and undo.existed)
+    is_sought = waiting or pauses or (undo and (known.halted or undo[0].existed))
     row = Write(
         address=address,
         task_id=task,
@@ -201,17 +205,20 @@ async def _merge(
 
 def _undo(
     run: Run | None, old: Write | None, stored: list[Entry]
-) -> tuple[Undo | None, list[Entry]]:
-    """What a rollback of `run` needs, to put the row back as it stood: a note, and the entries."""
-    if run is None or run.run_id is None:
-        return None, []
+) -> tuple[tuple[Undo, ...], list[Entry]]:
+    """What rollbacks need, to put the row back as it stood: the notes, and the entries."""
+    # A change with no run id is never taken back, but its note shows that it built on the others.
+    run_id = (run and run.run_id) or ""
+    if not (run_id or (old and old.undo)):
+        return (), []
     if old is None:
-        return Undo(run.run_id), []
-    if old.undo and old.undo.run_id == run.run_id:
+        return (Undo(run_id),), []
+    if old.undo and old.undo[0].run_id == run_id:
         return old.undo, writes.taken_back(stored)
-    failed = ERROR in old.channels
-    note = Undo(run.run_id, True, old.waiting, failed, old.indexed_at, old.run)
-    return note, writes.in_force(stored)
+    note = Undo(run_id, True, old.waiting, ERROR in old.channels, old.indexed_at, old.run)
+    notes = note, *old.undo
+    too_old = [Undo(one.run_id, existed=None) for one in notes[UNDO_DEPTH:]]
+    return (*notes[:UNDO_DEPTH], *too_old[:1]), stored
 
 
 async def _enter_subgraph(context: Context, run: Run, lease: HeldLease, address: Address) -> None:

@@ -11,11 +11,12 @@ from .part import Part, part_key
 from .payload import Payload, payload_key
 from .shared import Shared
 from .transcript import TranscriptEnd, transcript_end_key
-from .write import TAKEOVER, Undo, Write, counted
+from .write import TAKEOVER, UNDO_DEPTH, Undo, Write, counted
 
 __all__ = [
     "INLINE_LIMIT",
     "TAKEOVER",
+    "UNDO_DEPTH",
     "Blob",
     "BlobRow",
     "Chain",

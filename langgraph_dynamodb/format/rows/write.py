@@ -26,13 +26,15 @@ from .blobs import Blob, Channels, Use
 
 # The task id of a row with no entries, which a run leaves when it takes over from another.
 TAKEOVER = "takeover"
+# How many runs in a row can be taken back from one row. Each keeps the row's earlier entries.
+UNDO_DEPTH = 10
 
 
 class Undo(NamedTuple):
     """How a row stood before a run changed it. Its blob has the entries of that time too."""
 
     run_id: str  # as a digest
-    existed: bool = False
+    existed: bool | None = False  # None if that is no longer kept
     waiting: bool = False
     failed: bool = False
     indexed_at: int | None = None
@@ -55,7 +57,7 @@ class Write:
     uses: tuple[Use, ...] = ()  # the shared values that its blob refers to, by their places here
     run: int = 0  # the number of the run that wrote it, if that had the lease
     adopted: int = 0  # the number of the latest run that has taken it over
-    undo: Undo | None = None
+    undo: tuple[Undo, ...] = ()  # the latest run's first
 
     @property
     def number(self) -> int:
@@ -75,7 +77,7 @@ class Write:
         of_runs = {
             "run": self.run or None,
             "adopted": self.adopted or None,
-            "undo": as_json(self.undo),
+            "undo": as_json([field for note in self.undo for field in note]),
         }
         return {
             **of_runs,
@@ -115,17 +117,18 @@ def counted(rows: Sequence[Write]) -> list[Write]:
     return [row for row in tasks if row.run == 0 or row.number >= least]
 
 
-def _undo(fields: object) -> Undo | None:
+def _undo(fields: object) -> tuple[Undo, ...]:
     match fields:
-        case None:
-            return None
+        case None | []:
+            return ()
         case [
             str(run_id),
-            bool(existed),
+            bool() | None as existed,
             bool(waiting),
             bool(failed),
             int() | None as at,
             int(run),
-        ]:
-            return Undo(run_id, existed, waiting, failed, at, run)
+            *earlier,
+        ] if len(earlier) <= UNDO_DEPTH * len(Undo._fields):
+            return Undo(run_id, existed, waiting, failed, at, run), *_undo(earlier)
     raise ValueError

@@ -247,7 +247,7 @@ async def snapshot(context: Context, thread: Thread) -> Snapshot | None:
 
 def _unnumbered(rows: list[Write]) -> list[Write]:
     return [
-        replace(row, run=0, adopted=0, undo=row.undo and row.undo._replace(run=0))
+        replace(row, run=0, adopted=0, undo=tuple(note._replace(run=0) for note in row.undo))
         for row in counted(rows)
     ]
 
