@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from ..aws.expressions import starts
@@ -30,7 +31,7 @@ from ..thread.heads.changes import set_previous
 from ..thread.state import ThreadState, require_own
 from .relink import if_kept
 from .removal import Removal
-from .undo import require_undoable, undo_runs
+from .undo import note_deleted, require_undoable, undo_runs
 
 logger = logging.getLogger("langgraph_dynamodb")
 
@@ -57,49 +58,64 @@ async def delete_for_runs(context: Context, run_ids: Sequence[object]) -> None:
                 raise
             logger.warning("An earlier removal could not be finished: %s", error)
 
-    await each_despite(THREAD_FAULTS, roll_back, chosen, width=1)
+    await each_despite((*THREAD_FAULTS, InvalidInputError), roll_back, chosen, width=1)
 
 
 async def _roll_back(context: Context, thread: Thread, digests: set[str]) -> None:
     loaded = await ThreadState.load(context, thread)
-    state, head, before = (
-        ThreadState.without_root(loaded.control),
-        loaded.root.address,
-        loaded.root.earlier,
-    )
-    # Each checkpoint's predecessor, for those that go and for those that stay.
-    going: dict[Address, str | None] = {}
-    staying: dict[Address, str] = {}
-    metas: list[Meta] = []
-    # Newest first, so that the checkpoint which readers are given is among the first to go.
-    async for meta in heads.by_descending_id(context, metas_of(thread)):
-        if not state.has(meta):
-            continue
-        if await _goes(context, meta, digests):
-            going[meta.address] = meta.predecessor
-            metas.append(meta)
-        elif meta.predecessor:
-            staying[meta.address] = meta.predecessor
-
-    if head and (latest := _first_that_stays(head, going)):
-        await require_undoable(context, state, digests, head.sibling(latest), going)
-    if before and before.outcome and {before.run_id} < digests:
+    state, root = ThreadState.without_root(loaded.control), loaded.root
+    plan = await _Plan.of(context, state, digests)
+    if root.address and (latest := _first_that_stays(root.address, plan.going)):
+        await require_undoable(context, root.address.sibling(latest), digests)
+    latest_run = {root.earlier.run_id} if root.earlier else set()
+    if root.earlier and root.earlier.outcome and latest_run < digests:
         # The status that the latest run found is put back first, since it may be another's doing.
-        await _roll_back(context, thread, {before.run_id})
-        await _roll_back(context, thread, digests - {before.run_id})
-        return
+        await (await _Plan.of(context, state, latest_run)).carry_out(is_latest_run=True)
+        plan = await _Plan.of(context, state, digests)
+    await plan.carry_out(is_latest_run=latest_run == digests)
 
-    async def doomed() -> AsyncIterator[Meta]:
-        for meta in metas:
-            yield meta
 
-    removal = Removal(context, state)
-    namespaces = await removal.mark(doomed())
-    for address, predecessor in staying.items():
-        if (earlier := _first_that_stays(address.sibling(predecessor), going)) != predecessor:
-            await retry_on_change(partial(_set_predecessor, context, state, address, earlier))
-    await undo_runs(context, state, digests)
-    await removal.finish(namespaces)
+@dataclass
+class _Plan:
+    context: Context
+    state: ThreadState
+    digests: set[str]
+    # Newest first, so that the checkpoint which readers are given is among the first to go.
+    metas: list[Meta] = field(default_factory=list)
+    # Each checkpoint's predecessor, for those that go and for those that stay.
+    going: dict[Address, str | None] = field(default_factory=dict)
+    staying: dict[Address, str] = field(default_factory=dict)
+
+    @classmethod
+    async def of(cls, context: Context, state: ThreadState, digests: set[str]) -> _Plan:
+        plan = cls(context, state, digests)
+        async for meta in heads.by_descending_id(context, metas_of(state.thread)):
+            if not state.has(meta):
+                continue
+            if await _goes(context, meta, digests):
+                plan.going[meta.address] = meta.predecessor
+                plan.metas.append(meta)
+            elif meta.predecessor:
+                plan.staying[meta.address] = meta.predecessor
+        return plan
+
+    async def carry_out(self, *, is_latest_run: bool) -> None:
+        context, state = self.context, self.state
+
+        async def doomed() -> AsyncIterator[Meta]:
+            for meta in self.metas:
+                yield meta
+
+        removal = Removal(context, state)
+        namespaces = await removal.mark(doomed())
+        for address, predecessor in self.staying.items():
+            earlier = _first_that_stays(address.sibling(predecessor), self.going)
+            if earlier != predecessor:
+                await retry_on_change(partial(_set_predecessor, context, state, address, earlier))
+        await undo_runs(context, state, self.digests)
+        if not is_latest_run:
+            await note_deleted(context, state, self.digests)
+        await removal.finish(namespaces)
 
 
 def _first_that_stays(address: Address, going: Mapping[Address, str | None]) -> str | None:

@@ -4,7 +4,7 @@ Only the latest checkpoint of each namespace is changed back. The writes of an e
 of the history of the checkpoints that stay.
 
 Several runs can write to one row, when a step asks several questions. They are taken back from the
-latest on, as far as the first that stays.
+latest on, as far as the first that stays. So a step that is not over loses only its last runs.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from itertools import takewhile
 from ..aws.expressions import written_by
 from ..content import blobs
 from ..errors import InvalidInputError, brief
-from ..format import writes
+from ..format import expiry, writes
 from ..format.keys import Address, Key, Thread
-from ..format.rows import UNDO_DEPTH, Undo, Write
+from ..format.rows import DELETED_RUN, UNDO_DEPTH, Undo, Write
 from ..langgraph_internals.types import ERROR
 from ..operation.context import Context
 from ..operation.retry import Stale, retry_on_change
@@ -27,43 +27,61 @@ from ..runtime import clock
 from ..runtime.concurrency import each
 from ..runtime.ids import new_id
 from ..thread import generations, heads
-from ..thread.commit import commit_write, entries_of, tasks_of
+from ..thread.commit import commit_write, entries_of, store_write_again, tasks_of
 from ..thread.heads import changes
 from ..thread.state import ThreadState
 
 
-async def require_undoable(
-    context: Context,
-    state: ThreadState,
-    run_ids: Collection[str],
-    root: Address,
-    going: Collection[Address],
-) -> None:
-    """Refuses a rollback after which an answer would count for the wrong question.
+async def require_undoable(context: Context, root: Address, run_ids: Collection[str]) -> None:
+    """Refuses a rollback after which an answer could count for the wrong question.
 
-    `root` is the checkpoint that will be the latest once those in `going` have gone.
+    `root` is the checkpoint that will be the latest once the runs' own have gone.
     """
-    rows, name = await tasks_of(context, root), brief(state.thread.id)
-    if any(note.existed is None for row in rows for note in _to_undo(row, run_ids)):
-        raise InvalidInputError(
-            f"Only the last {UNDO_DEPTH} runs at one step of thread {name} can be taken back. "
-            "Nothing of it was deleted.",
-            remedy="To run the step again from its first question, fork from its checkpoint.",
-        )
-    staying = (note for row in rows for note in row.undo[len(_to_undo(row, run_ids)) :])
-    if any(note.run_id in run_ids for note in staying):
-        # The root would show the later run's question, and the subgraph ask an earlier one.
-        async for listed, _ in heads.each_namespace(context, state):
-            if listed.head.namespace and listed.head.address in going:
-                raise InvalidInputError(
-                    f"A later run of thread {name} went on from a subgraph's checkpoint that "
-                    "would be deleted, and its step is not over. Nothing of it was deleted.",
-                    remedy="Delete the later runs too, or let that step finish first.",
-                )
+    name = brief(root.thread.id)
+    for row in await tasks_of(context, root):
+        notes = _to_undo(row, run_ids)
+        if any(note.existed is None for note in notes):
+            raise InvalidInputError(
+                f"Only the last {UNDO_DEPTH} runs at one step of thread {name} can be taken back. "
+                "Nothing of it was deleted.",
+                remedy="To run the step again from its first question, fork from its checkpoint.",
+            )
+        if any(_goes(note, run_ids) for note in row.undo[len(notes) :]):
+            raise InvalidInputError(
+                f"Thread {name} would be left in the middle of a step, with a run that built on a "
+                "deleted one. Nothing of it was deleted.",
+                remedy="Delete that step's later runs too, or let the step finish first.",
+            )
+
+
+def _goes(note: Undo, run_ids: Collection[str]) -> bool:
+    return note.run_id in run_ids or note.run_id == DELETED_RUN
 
 
 def _to_undo(row: Write, run_ids: Collection[str]) -> list[Undo]:
-    return list(takewhile(lambda note: note.run_id in run_ids, row.undo))
+    return list(takewhile(lambda note: _goes(note, run_ids), row.undo))
+
+
+async def note_deleted(context: Context, state: ThreadState, run_ids: Collection[str]) -> None:
+    """Marks what `undo_runs` had to leave, so that a rollback to its step takes it back too."""
+
+    async def attempt(key: Key, _: bool) -> None:
+        if row := await context.table.get(Write, key):
+            notes = (
+                note._replace(run_id=DELETED_RUN) if note.run_id in run_ids else note
+                for note in row.undo
+            )
+            await store_write_again(context, row, replace(row, undo=tuple(notes)))
+
+    keys = [
+        row.key
+        async for row in context.table.rows(Write, state.thread.span("WRITE"))
+        if state.has(row) and not expiry.is_expired(row, clock.now())
+        if any(note.run_id in run_ids for note in row.undo)
+    ]
+    await each(lambda key: retry_on_change(partial(attempt, key)), keys)
+    if keys:
+        await generations.amend(context, state.thread, generations.touched)
 
 
 async def undo_runs(context: Context, state: ThreadState, run_ids: Collection[str]) -> None:

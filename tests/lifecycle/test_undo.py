@@ -1,5 +1,6 @@
 """After a rollback of its latest run, a thread reads and lists as it did before that run."""
 
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -139,6 +140,32 @@ def test_several_answers_are_taken_back(saver, graph, together, durability):
     for name in "xyz":
         result = app.invoke(Command(resume=name.upper()), run(name.upper()))
     assert result == {"log": ["x: X", "y: Y", "z: Z"]}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.one_transport
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("graph", THREE_QUESTIONS)
+def test_runs_are_taken_back_or_refused_in_any_order(world, graph, durability):
+    app = THREE_QUESTIONS[graph](saver := world.saver())
+    for answered, order in ((n, o) for n in ("xy", "xyz") for o in itertools.permutations(n)):
+        saver.delete_thread("t")
+        app.invoke({}, run("asks"))
+        first, refused = shown(saver), []
+        for name in answered:
+            app.invoke(Command(resume="oops"), run(name), durability=durability)
+        for name in order:
+            before = shown(saver)
+            try:
+                saver.delete_for_runs([*refused, name])
+                refused = []
+            except InvalidInputError:
+                refused.append(name)
+                assert shown(saver) == before
+        assert (refused, shown(saver)) == ([], first), order
+        for name in "XYZ":
+            result = app.invoke(Command(resume=name), run(name))
+        assert result == {"log": ["x: X", "y: Y", "z: Z"]}, order
 
 
 @pytest.mark.one_transport

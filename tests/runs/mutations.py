@@ -91,9 +91,14 @@ RUN_MUTATIONS = {
         ("notes = note, *old.undo", "notes = (note,)"),
         "lifecycle/test_undo.py::test_several_answers_are_taken_back",
     ),
+    "taking back a run that was deleted earlier": (
+        "lifecycle/undo.py",
+        (" or note.run_id == DELETED_RUN", ""),
+        "lifecycle/test_undo.py::test_runs_are_taken_back_or_refused_in_any_order",
+    ),
     "keeping a subgraph under its question": (
         "lifecycle/undo.py",
-        ("if any(note.run_id in run_ids for note in staying):", "if False:"),
+        ("if any(_goes(note, run_ids) for note in row.undo[len(notes) :]):", "if False:"),
         "lifecycle/test_undo.py::test_a_subgraph_is_not_moved_back_from_under_a_later_question",
     ),
     "refusing a question that a subgraph did not store": (

@@ -11,9 +11,10 @@ from .part import Part, part_key
 from .payload import Payload, payload_key
 from .shared import Shared
 from .transcript import TranscriptEnd, transcript_end_key
-from .write import TAKEOVER, UNDO_DEPTH, Undo, Write, counted
+from .write import DELETED_RUN, TAKEOVER, UNDO_DEPTH, Undo, Write, counted
 
 __all__ = [
+    "DELETED_RUN",
     "INLINE_LIMIT",
     "TAKEOVER",
     "UNDO_DEPTH",

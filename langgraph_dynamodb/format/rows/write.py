@@ -28,6 +28,8 @@ from .blobs import Blob, Channels, Use
 TAKEOVER = "takeover"
 # How many runs in a row can be taken back from one row. Each keeps the row's earlier entries.
 UNDO_DEPTH = 10
+# In the place of the id of a run that was deleted when its step was no longer the latest.
+DELETED_RUN = "deleted"
 
 
 class Undo(NamedTuple):
