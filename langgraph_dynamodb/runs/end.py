@@ -136,13 +136,14 @@ def _as_ended(context: Context, run: Run, ending: Ending, at: str | None, root: 
     if run.has_claimed and is_unused and ending in ("error", "stopped"):
         return replace(root, owner=None, labels=None)
     has_moved = root.checkpoint_id != found.checkpoint_id
-    if not (has_moved or (is_at_head and run.has_written)):  # the thread stays as it was
+    # With no task at fault, "error" would say that the answer was refused, and ask for it again.
+    has_unstored_work = run.failed_writes and (run.answers_at or run.owed)
+    if not (has_moved or has_unstored_work or (is_at_head and run.has_written)):
+        # The thread stays as it was.
         earlier = root.earlier if run.has_written else found.earlier
         return replace(root, outcome=found.outcome, is_finished=found.is_finished, earlier=earlier)
     if run.kind == "edit" or (has_moved and root.is_finished) or root.checkpoint_id is None:
         return root
-    # With no task at fault, "error" would say that the answer was refused, and ask for it again.
-    has_unstored_work = run.failed_writes and (run.answers_at or run.owed)
     if ending == "stalled" or (ending == "error" and has_unstored_work):
         return replace(root, outcome="stalled", stalls=stalls + 1, is_finished=False)
     outcome: Outcome = "error" if ending == "error" else "stopped"

@@ -250,6 +250,17 @@ def test_after_one_failed_write_each_answer_reaches_the_question_that_is_shown(
             break
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_a_checkpoint_that_fails_after_an_answer_leaves_the_thread_stalled(saver, wire, durability):
+    app = steps(saver, pays(5, paid := []))
+    app.invoke({}, thread())
+    wire.inject(faults.denied, lambda call: call.op in faults.WRITES and call.touches("META"))
+    with pytest.raises(StorageError):
+        app.invoke(Command(resume="yes"), thread(), durability=durability)
+    assert asked(saver) == ("stalled", [])
+    assert (app.invoke(None, thread()), paid) == ({"log": ["$5: yes"]}, [5])
+
+
 @pytest.mark.parametrize("durability", ["async", "exit"])
 def test_a_question_that_its_subgraph_could_not_store_is_not_asked(saver, wire, durability):
     app = steps(saver, steps(None, steps(None, pays(5, []))))
