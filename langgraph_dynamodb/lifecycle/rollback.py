@@ -81,10 +81,8 @@ class _Plan:
     state: ThreadState
     digests: set[str]
     # Newest first, so that the checkpoint which readers are given is among the first to go.
-    metas: list[Meta] = field(default_factory=list)
-    # Each checkpoint's predecessor, for those that go and for those that stay.
-    going: dict[Address, str | None] = field(default_factory=dict)
-    staying: dict[Address, str] = field(default_factory=dict)
+    going: dict[Address, Meta] = field(default_factory=dict)
+    staying: dict[Address, str] = field(default_factory=dict)  # each with its predecessor
 
     @classmethod
     async def of(cls, context: Context, state: ThreadState, digests: set[str]) -> _Plan:
@@ -93,8 +91,7 @@ class _Plan:
             if not state.has(meta):
                 continue
             if await _goes(context, meta, digests):
-                plan.going[meta.address] = meta.predecessor
-                plan.metas.append(meta)
+                plan.going[meta.address] = meta
             elif meta.predecessor:
                 plan.staying[meta.address] = meta.predecessor
         return plan
@@ -103,7 +100,7 @@ class _Plan:
         context, state = self.context, self.state
 
         async def doomed() -> AsyncIterator[Meta]:
-            for meta in self.metas:
+            for meta in self.going.values():
                 yield meta
 
         removal = Removal(context, state)
@@ -118,11 +115,11 @@ class _Plan:
         await removal.finish(namespaces)
 
 
-def _first_that_stays(address: Address, going: Mapping[Address, str | None]) -> str | None:
+def _first_that_stays(address: Address, going: Mapping[Address, Meta]) -> str | None:
     for _ in range(len(going) + 1):
         if address not in going:
             return address.id
-        if not (earlier := going[address]):
+        if not (earlier := going[address].predecessor):
             return earlier
         address = address.sibling(earlier)
     return None  # the checkpoints form a circle

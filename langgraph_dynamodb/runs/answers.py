@@ -22,9 +22,10 @@ import asyncio
 from langgraph.checkpoint.base import CheckpointTuple
 
 from ..catalog.status import id_of, interrupts_of, open_questions
+from ..checkpoints.tuples import pending_of
 from ..checkpoints.writing.put_writes import note_answers
 from ..format.keys import Address
-from ..format.rows import Head, Write
+from ..format.rows import Head
 from ..format.writes import ANSWERS, in_force
 from ..langgraph_internals.loops import GraphLoop
 from ..langgraph_internals.types import NULL_TASK, RESUME
@@ -65,11 +66,9 @@ async def _owed(context: Context, root: Head, address: Address) -> OwedAnswers |
                 value = await asyncio.to_thread(context.codec.load, entry.value)
                 given = value if entry.channel == ANSWERS else dict.fromkeys(ids, value)
                 owed = OwedAnswers({name: given[name] for name in ids if name in given}, row.run)
-                unused = [one for one in still_open if await _has_used_no_answer(context, one)]
+                (asking,) = await pending_of(context, [still_open])
+                users = {one.task_id for one in asking if one.channel == RESUME}
+                unused = [one for one in still_open if one.task_id not in users]
                 owed.drop_if_used(one for one in rows if one not in unused)
                 return owed
     return None
-
-
-async def _has_used_no_answer(context: Context, row: Write) -> bool:
-    return all(entry.channel != RESUME for entry in in_force(await entries_of(context, row)))
